@@ -6,7 +6,10 @@
 package demangle
 
 import (
+	"cmp"
+	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/ianlancetaylor/demangle"
 )
@@ -64,7 +67,12 @@ func Params(symbol string) (string, bool) {
 		return "", false
 	}
 	symbol, _, _ = strings.Cut(symbol, "@")
-	tree, _ := demangle.ToAST(symbol, demangle.NoClones, demangle.NoABITags) // nil if malformed
+	symbol, _ = SplitClone(symbol)
+	s := style{params: true}
+	if params, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
+		return params, ok
+	}
+	tree, _ := demangle.ToAST(symbol, demangle.NoABITags) // nil if malformed
 	typed, ok := tree.(*demangle.Typed)
 	if !ok {
 		return "", false
@@ -94,14 +102,46 @@ func render(symbol string, s style) string {
 		}
 	}
 	if symbol[1] == 'Z' {
-		if name, ok := viaFastPath(symbol, s); ok {
+		if name, ok := viaOwnParser(symbol, s, anyCompiler); ok {
 			return name
+		}
+		if name, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
+			return cmp.Or(name, symbol)
 		}
 	}
 	if name, ok := viaLibrary(symbol, s); ok {
 		return name
 	}
 	return symbol
+}
+
+// pitfalls finds what may be an unnamed type or the scope of a name in an expression,
+// after which the library numbers back-references wrongly, or a constructor with an
+// ABI tag, whose first parameter it may take for a result.
+var pitfalls = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`Ut([0-9_])|sr([0-9N])|C[1-5](B[0-9])`) })
+
+// libraryMisreads reports whether the library may print one type for another.
+func libraryMisreads(symbol string, s style) bool {
+	spoilt := pitfalls().ReplaceAllString(symbol, "??$1$2$3")
+	if spoilt == symbol {
+		return false
+	}
+	// If it still parses, those letters were only parts of identifiers.
+	_, harmless := viaLibrary(spoilt, s)
+	return !harmless
+}
+
+// viaEitherCompiler gives up if a symbol means one thing from gcc and another from clang.
+func viaEitherCompiler(symbol string, s style) (string, bool) {
+	if !strings.HasPrefix(symbol, "_Z") {
+		return "", false
+	}
+	fromGCC, isGCC := viaOwnParser(symbol, s, gcc)
+	fromClang, isClang := viaOwnParser(symbol, s, clang)
+	if isGCC && isClang && fromGCC != fromClang {
+		return "", false
+	}
+	return cmp.Or(fromGCC, fromClang), isGCC || isClang
 }
 
 // libraryCanTake keeps away the symbols on which the library would take too

@@ -62,7 +62,8 @@ func TestLimits(t *testing.T) {
 		doubling += "S_IS" + string(c) + "_S" + string(c) + "_E"
 	}
 	conversions := "_Z" + strings.Repeat("N1AcvT_I", 40) + "i" + strings.Repeat("EE", 40) + "v"
-	for _, symbol := range []string{doubling, conversions, "_Z1f" + strings.Repeat("P", 60000) + "i", "_Z" + strings.Repeat("Z", 1<<20)} {
+	for _, symbol := range []string{doubling, conversions, "_Z1fIiEDT" + strings.Repeat("nt", 30000) + "T_Ev", "_Z1fI" + strings.Repeat("Tp", 30000) + "TyiEvv",
+		"_Z1f" + strings.Repeat("P", 60000) + "i", "_Z" + strings.Repeat("Z", 1<<20)} {
 		if got := Full(symbol, GNU); got != symbol {
 			t.Errorf("Full(%.30s...) has %d bytes, want the symbol unchanged", symbol, len(got))
 		}
@@ -158,16 +159,16 @@ func TestRust(t *testing.T) {
 	}
 }
 
-// checkFastPath holds the fast path equal to the library wherever both have an
-// answer, and reports whether the fast path always had one.
+// checkFastPath holds the fast path equal to the library wherever that can be
+// trusted, and reports whether the fast path always had one.
 func checkFastPath(t *testing.T, symbol string) bool {
 	all := true
 	for _, s := range []style{{}, {llvm: true}, {bare: true}} {
-		got, ok := viaFastPath(symbol, s)
+		got, ok := viaOwnParser(symbol, s, anyCompiler)
 		if all = all && ok; !ok {
 			continue
 		}
-		if want, ok := viaLibrary(symbol, s); ok && got != want {
+		if want, ok := viaLibrary(symbol, s); ok && got != want && !libraryMisreads(symbol, s) {
 			t.Errorf("%s, %+v:\n got %s\nwant %s", symbol, s, got, want)
 		}
 	}
@@ -181,6 +182,9 @@ func FuzzDemangle(f *testing.F) {
 	f.Add("_ZNSt4pairIKiSsEC2IJRS0_EJEEENSt9enable_ifIXntsrT_5valueELb1EE4typeESt5tupleIJDpT0_EE")
 	f.Add("_ZZN1A1fIiEEvT_ENKUlS1_RKS1_E0_clIcEEDaS1_")
 	f.Add("_ZThn8_N1AIXadL_ZN1B1xEEELj2EE1fEPVKS1_PDoFvvEN12_GLOBAL__N_1Ut_E")
+	for _, tt := range unusual {
+		f.Add(tt.symbol)
+	}
 	f.Fuzz(func(t *testing.T, symbol string) {
 		if Name(symbol) == "" && symbol != "" {
 			t.Errorf("Name(%q) is empty", symbol)

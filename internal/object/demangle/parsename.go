@@ -73,7 +73,7 @@ func (d *demangler) enter() {
 // encoding parses a variable's name, or a function's name and perhaps its signature.
 func (d *demangler) encoding(withSignature bool) ref {
 	if c := d.peek(0); c == 'T' || c == 'G' {
-		return d.thunk()
+		return d.specialName()
 	}
 	name, q := d.name()
 	if !withSignature {
@@ -86,7 +86,7 @@ func (d *demangler) encoding(withSignature bool) ref {
 		return name
 	}
 	template, outer := d.templateOf(name), d.inSignature
-	if template != 0 && outer {
+	if template != 0 && outer && !d.thorough() {
 		return d.fail()
 	}
 	d.inSignature = outer || template != 0
@@ -95,12 +95,30 @@ func (d *demangler) encoding(withSignature bool) ref {
 		result = d.typ()
 	}
 	signature := d.add(kindFunction, result, d.parameters())
+	constraint := d.constraint()
+	d.nodes[signature].n = int32(constraint)
 	d.nodes[signature].quals, d.inSignature = q, outer
 	r := d.add(kindEncoding, name, signature)
 	if template != 0 {
 		d.nodes[r].open = d.nodes[name].open
 	}
 	return r
+}
+
+var specialNames = map[string]string{
+	"TV": "vtable for ", "TT": "VTT for ", "TI": "typeinfo for ", "TS": "typeinfo name for ", "GV": "guard variable for ",
+}
+
+func (d *demangler) specialName() ref {
+	code := d.rest[:min(2, len(d.rest))]
+	prefix, ok := specialNames[code]
+	if !ok || !d.thorough() {
+		return d.thunk()
+	}
+	if d.skip(2); code == "GV" {
+		return d.addText(kindPrefixed, prefix, d.typeName())
+	}
+	return d.addText(kindPrefixed, prefix, d.typ())
 }
 
 // thunk parses the only special names that stand for code.
@@ -140,6 +158,9 @@ const structor = 1
 func (d *demangler) isStructor(name ref) bool {
 	if d.nodes[name].kind == kindScoped {
 		name = d.nodes[name].b
+	}
+	for d.nodes[name].kind == kindTagged {
+		name = d.nodes[name].a
 	}
 	return d.nodes[name].kind == kindPrefixed && d.nodes[name].n == structor
 }
@@ -210,6 +231,8 @@ func (d *demangler) nestedName() (r ref, q quals) {
 			continue
 		case c == 'T' && r == 0:
 			r = d.templateParam()
+		case c == 'D' && r == 0 && d.thorough():
+			r = d.decltype()
 		case c == 'I' && r != 0:
 			r = d.template(r)
 		case r == 0:
@@ -248,7 +271,7 @@ func (d *demangler) structorName(class ref) ref {
 		case kindText, kindLambda, kindUnnamed:
 			r := d.addText(kindPrefixed, prefix, class)
 			d.nodes[r].n = structor
-			if d.peek(0) == 'B' && strings.Contains(d.rest, "I") && !d.bare {
+			if d.peek(0) == 'B' && strings.Contains(d.rest, "I") && !d.bare && !d.thorough() {
 				return d.fail() // A tagged constructor template has a result, to the library.
 			}
 			return d.abiTags(r)
@@ -262,18 +285,25 @@ func (d *demangler) unqualifiedName() (r ref) {
 	switch c := d.peek(0); {
 	case isDigit(c):
 		r = d.addText(kindText, d.identifier(), 0)
+	case c == 'F' && d.thorough(): // a friend that depends on its class's parameters
+		if d.skip(1); d.peek(0) == 'F' {
+			return d.fail()
+		}
+		if r = d.unqualifiedName(); !d.bare {
+			r = d.addText(kindPrefixed, "friend ", r)
+		}
 	case c == 'L':
 		d.skip(1)
 		r = d.addText(kindText, d.identifier(), 0)
 		d.discriminator()
-	case c == 'U' && d.peek(1) == 'l' && !d.inSignature:
+	case c == 'U' && d.peek(1) == 'l' && (!d.inSignature || d.thorough()):
 		d.skip(2)
 		parameters := d.parameters()
 		d.expect('E')
 		r = d.addNumbered(kindLambda, d.index(), parameters)
 	case c == 'U' && d.peek(1) == 't':
 		d.skip(2)
-		r = d.remember(d.addNumbered(kindUnnamed, d.index(), 0))
+		r = d.addNumbered(kindUnnamed, d.index(), 0)
 	case c == 'c' && d.peek(1) == 'v':
 		d.skip(2)
 		if r = d.addText(kindPrefixed, "operator ", d.typ()); d.nodes[r].open || d.peek(0) == 'I' || d.peek(0) == 'B' {
@@ -292,7 +322,7 @@ func (d *demangler) unqualifiedName() (r ref) {
 
 func (d *demangler) abiTags(r ref) ref {
 	for d.take('B') {
-		if tag := d.identifier(); !d.bare {
+		if tag := d.identifier(); !d.bare && !d.params {
 			r = d.addText(kindTagged, tag, r)
 		}
 	}

@@ -59,15 +59,21 @@ func (d *demangler) compoundType() (r ref) {
 		r = d.add(kindMember, d.typ(), class)
 	case 'A':
 		d.skip(1)
-		size := d.digits()
+		size, computed := d.digits(), ref(0)
+		if size == "" && d.peek(0) != '_' && d.thorough() {
+			computed = d.anyExpression()
+		}
 		d.expect('_')
-		r = d.addText(kindArray, size, d.typ())
+		r = d.add(kindArray, d.typ(), computed)
+		d.nodes[r].text = size
 	case 'T':
 		if r = d.templateParam(); d.peek(0) == 'I' {
 			r = d.template(d.remember(r))
 		}
 	case 'D':
-		if next != 'p' && next != 'o' {
+		if next|0x20 == 't' && d.thorough() {
+			r = d.decltype()
+		} else if next != 'p' && next != 'o' {
 			return d.extendedBuiltin(next)
 		} else if next == 'o' {
 			r = d.qualifiedType()
@@ -83,6 +89,13 @@ func (d *demangler) compoundType() (r ref) {
 		} else {
 			return r
 		}
+	case 'u': // a compiler's built-in
+		if d.skip(1); !d.thorough() {
+			return d.fail()
+		}
+		if r = d.addText(kindText, d.identifier(), 0); d.take('I') {
+			r = d.addExpression("#(#)", primary, r, d.add(kindPack, d.argumentList(), 0))
+		}
 	default:
 		if c != 'N' && c != 'Z' && !isDigit(c) {
 			return d.fail()
@@ -92,11 +105,25 @@ func (d *demangler) compoundType() (r ref) {
 	return d.remember(r)
 }
 
+func (d *demangler) decltype() ref {
+	form := "decltype (#)"
+	if d.llvm {
+		form = "decltype(#)"
+	}
+	if d.peek(1)|0x20 != 't' {
+		return d.fail()
+	}
+	d.skip(2)
+	r := d.addExpression(form, primary, d.anyExpression())
+	d.expect('E')
+	return r
+}
+
 // wrap parses a letter and the type that it applies to.
 func (d *demangler) wrap(k kind) ref {
 	d.skip(1)
 	inner := d.typ()
-	if isReference(k) && isReference(d.nodes[inner].kind) {
+	if isReference(k) && isReference(d.nodes[inner].kind) && !d.thorough() {
 		return d.fail()
 	}
 	return d.add(k, inner, 0)
@@ -161,7 +188,7 @@ func (d *demangler) qualifiedType() ref {
 // parameters returns a list of types, which is empty for "(void)".
 func (d *demangler) parameters() ref {
 	var l list
-	for c := d.peek(0); c != 0 && c != 'E' && c != '.'; c = d.peek(0) {
+	for c := d.peek(0); c != 0 && c != 'E' && c != '.' && c != 'Q'; c = d.peek(0) {
 		if (c == 'R' || c == 'O') && d.peek(1) == 'E' {
 			break
 		}
@@ -177,17 +204,33 @@ func (d *demangler) parameters() ref {
 }
 
 func (d *demangler) templateParam() ref {
+	start := d.rest
 	d.skip(1)
-	return d.addNumbered(kindParam, d.index(), 0)
+	hasLevel := d.thorough() && d.take('L')
+	n := d.index()
+	if hasLevel { // Only constraints tell levels apart, and there it needs no argument.
+		d.index()
+		n = -1
+	}
+	r := d.addNumbered(kindParam, n, 0)
+	d.nodes[r].text = strings.TrimSuffix(start[:len(start)-len(d.rest)], "_")
+	return r
 }
 
 func (d *demangler) template(name ref) ref { return d.add(kindTemplate, name, d.templateArgs()) }
 
 func (d *demangler) templateArgs() ref {
-	d.enter()
 	d.skip(1)
+	return d.argumentList()
+}
+
+func (d *demangler) argumentList() ref {
+	d.enter()
 	var l list
 	for !d.failed && !d.take('E') {
+		if d.atDeclaration() {
+			d.skipDeclaration()
+		}
 		switch d.peek(0) {
 		case 'L':
 			d.push(&l, d.literal())
@@ -200,13 +243,20 @@ func (d *demangler) templateArgs() ref {
 		default:
 			d.push(&l, d.typ())
 		}
+		d.constraint()
 	}
 	d.depth--
 	return l.head
 }
 
 func (d *demangler) literal() ref {
-	d.skip(1)
+	if d.skip(1); d.thorough() && strings.HasPrefix(d.rest, "_Z") {
+		return d.external()
+	}
+	if d.thorough() && (strings.HasPrefix(d.rest, "DnE") || strings.HasPrefix(d.rest, "Dn0E")) {
+		_, d.rest, _ = strings.Cut(d.rest, "E")
+		return d.addText(kindText, "nullptr", 0)
+	}
 	if d.peek(0) == 'Z' || d.peek(0) == 'D' {
 		return d.fail()
 	}
@@ -225,6 +275,8 @@ func (d *demangler) literal() ref {
 // parameter, a literal, an address, Trait<T>::value and its negation.
 func (d *demangler) expression() ref {
 	switch c, next := d.peek(0), d.peek(1); {
+	case d.thorough():
+		return d.anyExpression()
 	case c == 'T':
 		return d.templateParam()
 	case c == 'L':
@@ -246,18 +298,28 @@ func (d *demangler) expression() ref {
 	return d.fail()
 }
 
-// addressOf parses "&Class::member".
-func (d *demangler) addressOf() ref {
-	d.skip(len("adL_Z"))
+// external parses the symbol of a function or a variable, as a literal.
+func (d *demangler) external() ref {
+	d.skip(len("_Z"))
 	d.enter()
 	r := d.encoding(true)
 	d.expect('E')
 	d.depth--
+	return r
+}
+
+// addressOf parses "&Class::member".
+func (d *demangler) addressOf() ref {
+	d.skip(len("adL"))
+	r := d.external()
 	name := r
 	if n := &d.nodes[r]; n.kind == kindEncoding && d.nodes[n.b].quals == 0 {
 		if name = n.a; !d.llvm {
 			r = name
 		}
+	}
+	if d.thorough() {
+		return d.addExpression("&$", unary, r)
 	}
 	if d.nodes[name].kind != kindScoped {
 		return d.fail()

@@ -62,10 +62,14 @@ func (d *demangler) printNode(r ref, n *node) {
 		d.write("]")
 	case kindLambda, kindUnnamed:
 		d.printUnnamed(n)
+	case kindExpression:
+		d.printExpression(n)
 	case kindEncoding:
 		d.printEncoding(n, false)
 	case kindParam:
-		if !d.inLambda {
+		if d.inConstraint {
+			d.write(n.text)
+		} else if !d.inLambda || n.n < 0 {
 			d.print(d.resolve(r))
 		} else if d.write("auto"); !d.llvm {
 			d.out = strconv.AppendInt(append(d.out, ':'), int64(n.n+1), 10)
@@ -115,7 +119,7 @@ func (d *demangler) printList(cell ref, isPack bool) {
 		}
 		items++
 	}
-	if isPack && empty > 0 && empty < items {
+	if isPack && empty > 0 && empty < items && !d.thorough() {
 		d.fail() // The library keeps their commas.
 	}
 }
@@ -153,12 +157,12 @@ func (d *demangler) printUnnamed(n *node) {
 // printEncoding prints a function, which may be the one enclosing a local name.
 func (d *demangler) printEncoding(n *node, enclosing bool) {
 	signature := &d.nodes[n.b]
-	args, inLambda, pack := d.args, d.inLambda, d.pack
+	args, inLambda, inConstraint, pack := d.args, d.inLambda, d.inConstraint, d.pack
 	if t := d.templateOf(n.a); t != 0 {
 		if d.nodes[n.a].open {
 			d.fail()
 		}
-		d.args, d.inLambda, d.pack = d.nodes[t].b, false, 0
+		d.args, d.inLambda, d.inConstraint, d.pack = d.nodes[t].b, false, false, 0
 	}
 	if signature.a != 0 && (!enclosing || d.llvm) {
 		d.printSimpleType(signature.a)
@@ -170,7 +174,8 @@ func (d *demangler) printEncoding(n *node, enclosing bool) {
 		d.printParameters(signature.b)
 	}
 	d.printQuals(signature.quals)
-	d.args, d.inLambda, d.pack = args, inLambda, pack
+	d.printConstraint(ref(signature.n))
+	d.args, d.inLambda, d.inConstraint, d.pack = args, inLambda, inConstraint, pack
 }
 
 // argument returns what a template parameter stands for, packs unexpanded.
@@ -179,7 +184,7 @@ func (d *demangler) argument(param *node) ref {
 	for i := param.n; i > 0 && cell != 0; i-- {
 		cell = d.nodes[cell].b
 	}
-	if cell == 0 {
+	if cell == 0 || param.n < 0 {
 		return d.fail()
 	}
 	return d.nodes[cell].a
@@ -187,7 +192,7 @@ func (d *demangler) argument(param *node) ref {
 
 // resolve replaces a template parameter by its argument.
 func (d *demangler) resolve(r ref) ref {
-	if d.nodes[r].kind != kindParam || d.inLambda {
+	if d.nodes[r].kind != kindParam || d.inConstraint || d.inLambda && d.nodes[r].n >= 0 {
 		return r
 	}
 	switch r = d.argument(&d.nodes[r]); {
@@ -200,6 +205,11 @@ func (d *demangler) resolve(r ref) ref {
 }
 
 func (d *demangler) printExpansion(pattern ref) {
+	if d.inConstraint {
+		d.print(pattern)
+		d.write("...")
+		return
+	}
 	outer, outerValue := d.pack, d.packValue
 	pack := d.findPack(pattern)
 	if pack == 0 || outer != 0 {

@@ -29,7 +29,7 @@ func (d *demangler) takeApart(t *declarator, r ref) {
 		}
 		switch {
 		case outer.kind == kindQualified && n.kind == kindQualified:
-			if outer.quals != n.quals && outer.quals != qualConst {
+			if outer.quals != n.quals && outer.quals != qualConst && !d.thorough() {
 				d.fail() // The library keeps them in the order given.
 			}
 			t.modifiers[t.count-1].quals |= n.quals
@@ -87,6 +87,7 @@ func (d *demangler) printDeclarator(r ref) {
 		d.printGrouped(modifiers)
 		d.write(" [")
 		d.write(base.text)
+		d.print(base.b)
 		d.write("]")
 	case kindExpansion:
 		d.fail()

@@ -4,8 +4,9 @@ import "sync"
 
 // This file, parse*.go and print*.go are a fast path for the part of the Itanium
 // C++ ABI's grammar (section 5.1) that nearly all symbols use. It allocates only
-// its result. On anything else it gives up, and the library takes over; tests
-// hold the two equal.
+// its result, and tests hold it equal to the library. On anything else it tries
+// again as each compiler would have meant it, with expressions and constraints,
+// where the library makes mistakes. The library gets what is left.
 
 // ref is the index of a node. 0 means none.
 type ref int32
@@ -13,29 +14,30 @@ type ref int32
 type kind uint8
 
 const (
-	kindText      kind = iota // text
-	kindBuiltin               // text; n is the letter
-	kindScoped                // a::b
-	kindLocal                 // a::b, where a is a function
-	kindTemplate              // a<list b>
-	kindPrefixed              // text a
-	kindTagged                // a[abi:text]
-	kindLambda                // the n'th closure type, with parameters in list a
-	kindUnnamed               // the n'th unnamed type
-	kindEncoding              // function a, with the signature b
-	kindFunction              // returns a, takes list b; quals
-	kindQualified             // a with quals
-	kindPointer               // a*
-	kindLvalue                // a&
-	kindRvalue                // a&&
-	kindMember                // a b::*
-	kindArray                 // a[text]
-	kindParam                 // the n'th template argument of the function being printed
-	kindPack                  // list a
-	kindExpansion             // a, once for each element of the pack in it
-	kindLiteral               // text, of type a; negative if n is 1
-	kindUnary                 // the operator text, applied to a
-	kindCell                  // a, then list b
+	kindText       kind = iota // text
+	kindBuiltin                // text; n is the letter
+	kindScoped                 // a::b
+	kindLocal                  // a::b, where a is a function
+	kindTemplate               // a<list b>
+	kindPrefixed               // text a
+	kindTagged                 // a[abi:text]
+	kindLambda                 // the n'th closure type, with parameters in list a
+	kindUnnamed                // the n'th unnamed type
+	kindExpression             // the form text, with the operands in list a; n is its precedence
+	kindEncoding               // function a, with the signature b
+	kindFunction               // returns a, takes list b; quals; n is the ref of its constraint
+	kindQualified              // a with quals
+	kindPointer                // a*
+	kindLvalue                 // a&
+	kindRvalue                 // a&&
+	kindMember                 // a b::*
+	kindArray                  // a[text], or a[b]
+	kindParam                  // the n'th template argument of the function being printed; mangled as text
+	kindPack                   // list a
+	kindExpansion              // a, once for each element of the pack in it
+	kindLiteral                // text, of type a; negative if n is 1
+	kindUnary                  // the operator text, applied to a
+	kindCell                   // a, then list b
 )
 
 // quals are cv-qualifiers, and the like that follow a function's parameters.
@@ -62,9 +64,19 @@ type node struct {
 
 // style selects the form of output.
 type style struct {
-	llvm bool
-	bare bool // as [Name]
+	llvm   bool
+	bare   bool // as [Name]
+	params bool // as [Params]
 }
+
+// compiler says whose spelling of expressions to assume.
+type compiler uint8
+
+const (
+	anyCompiler compiler = iota // Only what the library reads in the same way is taken.
+	gcc
+	clang
+)
 
 // maxDepth bounds recursion in the fast path.
 const maxDepth = 200
@@ -72,34 +84,48 @@ const maxDepth = 200
 // demangler parses one symbol into nodes, and prints them.
 type demangler struct {
 	style
-	failed bool
-	depth  int
-	nodes  []node
+	compiler compiler
+	failed   bool
+	depth    int
+	nodes    []node
 
 	rest        string // of the symbol
 	subs        []ref  // what S_, S0_, ... stand for
 	inSignature bool   // of a function template
 
-	out       []byte
-	steps     int
-	args      ref  // the list that template parameters index
-	inLambda  bool // where they are "auto" instead
-	pack      ref  // being expanded
-	packValue ref  // its current element
+	out          []byte
+	steps        int
+	args         ref  // the list that template parameters index
+	inLambda     bool // where they are "auto" instead
+	inConstraint bool // where they stay as they are mangled
+	pack         ref  // being expanded
+	packValue    ref  // its current element
 }
 
 var demanglers = sync.Pool{New: func() any { return new(demangler) }}
 
-// viaFastPath demangles a symbol that starts with _Z, or reports false.
-func viaFastPath(symbol string, s style) (string, bool) {
+// viaOwnParser demangles a symbol that starts with _Z, or reports false.
+func viaOwnParser(symbol string, s style, c compiler) (string, bool) {
 	d := demanglers.Get().(*demangler)
 	defer demanglers.Put(d)
-	*d = demangler{style: s, rest: symbol[2:], nodes: append(d.nodes[:0], node{}), subs: d.subs[:0], out: d.out[:0]}
-	root := d.encoding(!s.bare)
-	if !d.failed {
+	*d = demangler{style: s, compiler: c, rest: symbol[2:], nodes: append(d.nodes[:0], node{}), subs: d.subs[:0], out: d.out[:0]}
+	// It takes the whole symbol to show that the compiler was guessed wrong.
+	whole := !s.bare || c != anyCompiler
+	root := d.encoding(whole)
+	switch n := &d.nodes[root]; {
+	case d.failed:
+	case s.params && n.kind != kindEncoding:
+		d.fail()
+	case s.params:
+		d.args = d.nodes[d.templateOf(n.a)].b
+		d.printParameters(d.nodes[n.b].b)
+		d.printQuals(d.nodes[n.b].quals)
+	case s.bare && n.kind == kindEncoding:
+		d.print(n.a)
+	default:
 		d.print(root)
 	}
-	if !s.bare {
+	if whole {
 		d.printClones()
 	}
 	if d.failed {
@@ -107,6 +133,9 @@ func viaFastPath(symbol string, s style) (string, bool) {
 	}
 	return string(d.out), true
 }
+
+// thorough reports that this is the second try, which need not equal the library.
+func (d *demangler) thorough() bool { return d.compiler != anyCompiler }
 
 // fail gives up. With no input left, every loop of the parser ends.
 func (d *demangler) fail() ref {
