@@ -14,7 +14,6 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/capture/tracefs"
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/place"
@@ -38,7 +37,7 @@ func (c *probeCmd) showFunctions() error {
 		case c.mangled:
 			names = append(names, s.Name)
 		default:
-			names = append(names, demangle.Name(s.Name))
+			names = append(names, m.SymbolName(&s))
 		}
 	}
 	if table := m.GoTable(); table != nil && !m.ELF().HasSymtab() {
@@ -213,7 +212,7 @@ func (c *probeCmd) showVariablesAt(s probeSubject, filter tracefs.Filter) error 
 // functionAndOffset says which function's code holds an address, and how far in.
 func functionAndOffset(m *module.Module, pc addr.Linked) (string, addr.Linked) {
 	if symbol, ok := m.SymbolFor(pc); ok {
-		return demangle.Name(symbol.Name), pc - symbol.Addr
+		return m.SymbolName(&symbol), pc - symbol.Addr
 	}
 	if table := m.GoTable(); table != nil {
 		if fn, ok := table.FuncAt(pc); ok {

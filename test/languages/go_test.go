@@ -37,6 +37,33 @@ func TestGoNames(t *testing.T) {
 	})
 }
 
+// In C, these would be the symbols of main's parts and clones.
+func TestGoNamesThatLookLikeClones(t *testing.T) {
+	const source = `package main
+
+var isra [2]int
+
+//go:noinline
+func part(n int) int { isra[n%2]++; return n + 1 }
+
+//go:noinline
+func cold(n int) int { return part(n+1) + 1 }
+
+func main() { cold(1) }
+`
+	b := newBench(t)
+	b.Write("main.go", source)
+	b.Must("go", "build", "-o", "prog", "main.go")
+	program := b.Join("prog")
+	b.contains(b.Must(b.sonde, "list", program, "main.*"), "main.cold ", "main.part ")
+	b.contains(b.Must(b.sonde, "lines", program, "main.cold"), "func cold")
+	b.contains(b.Must(b.sonde, "probe", "-x", program, "-F"), "\nmain.cold\n", "\nmain.part\n")
+	address := b.Must("sh", "-c", `nm prog | awk '$3 == "main.isra" { printf "0x%s", $1 }'`)
+	b.contains(b.Must(b.sonde, "symbolize", program, address), " main.isra")
+	ends, _ := b.ends(program, "main.cold(n)", "main.part(n)")
+	b.equal("the calls", ends, "main.part(2)=3, main.cold(1)=4")
+}
+
 // Go's debug information gives no file for a function that is inlined anywhere.
 func TestLinesOfInlinedGoFunctions(t *testing.T) {
 	b := newBench(t)

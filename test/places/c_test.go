@@ -183,7 +183,9 @@ int main(void) { use(0); use(1); pointer(9); scale(7, in[0]); scale(7, in[1]); v
 	}
 	expect(t, dir, program, "report(n)", "n", "report 3", "report 0", "report 9")
 	expect(t, dir, program, "scale(n)", "n", "scale 3", "scale 0")
-	expect(t, dir, program, "versioned()", "", "versioned")
+	if notes := expect(t, dir, program, "versioned()", "", "versioned"); strings.Contains(notes, "shares its code") {
+		t.Errorf("a function's own versions are taken for other functions:\n%s", notes)
+	}
 	if notes := expect(t, dir, program, "report%return", "$retval", "report 9"); !strings.Contains(notes, "also inlined") {
 		t.Errorf("no note of the inlined calls in:\n%s", notes)
 	}

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -273,7 +272,7 @@ func (l *llvm) variable(r *llvmRequest) variable {
 	v := variable{name: s.Name, start: uint64(s.Addr), size: s.Size}
 	if data := r.object.DWARF(); data != nil && s.Type == elf.STT_OBJECT && l.style != "JSON" {
 		const opAddr, opAddrx = 0x03, 0xa1
-		name := demangle.Name(s.Name)
+		name := r.object.SymbolName(&s)
 		for _, die := range data.Globals(name[strings.LastIndexByte(name, ':')+1:]) {
 			var at addr.Linked
 			switch c := r.object.ELF().Cursor(die.Attr(dwarf.AttrLocation).Block()); c.U8() {

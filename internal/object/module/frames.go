@@ -100,16 +100,43 @@ func (m *Module) nameBySymbol(frame *Frame, a addr.Linked, named bool) {
 		return
 	}
 	if frame.Mangled, frame.Start = s.Name, s.Addr; named {
-		frame.Function = m.sourceName(s.Name)
+		frame.Function = m.sourceName(&s)
 	}
 }
 
-// sourceName is demangle.Name with a cache.
-func (m *Module) sourceName(symbol string) string {
-	if name, ok := m.names.Load(symbol); ok {
+// sourceName is [Module.SymbolName] with a cache.
+func (m *Module) sourceName(s *elffile.Symbol) string {
+	if name, ok := m.names.Load(s.Name); ok {
 		return name.(string)
 	}
-	name := demangle.Name(symbol)
-	m.names.Store(symbol, name)
+	name := m.SymbolName(s)
+	m.names.Store(s.Name, name)
 	return name
+}
+
+// SymbolName returns a symbol's name as its source has it.
+func (m *Module) SymbolName(s *elffile.Symbol) string {
+	if _, suffix := demangle.SplitClone(s.Name); suffix != "" && m.isGo(s) {
+		return s.Name
+	}
+	return demangle.Name(s.Name)
+}
+
+// CloneSuffix returns what a compiler appended to name a function's copy or part.
+// In Go, main.cold and maps.clone are whole names.
+func (m *Module) CloneSuffix(s *elffile.Symbol) string {
+	if _, suffix := demangle.SplitClone(s.Name); suffix != "" && !m.isGo(s) {
+		return suffix
+	}
+	return ""
+}
+
+// isGo takes all the variables of a Go program for Go's. One of C's keeps its suffix.
+func (m *Module) isGo(s *elffile.Symbol) bool {
+	t := m.GoTable()
+	if t == nil || !m.bin.IsCode(s.Addr) {
+		return t != nil
+	}
+	fn, ok := t.FuncAt(s.Addr)
+	return ok && s.Addr < fn.End && fn.File != ""
 }

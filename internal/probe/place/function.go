@@ -19,6 +19,7 @@ import (
 type instance struct {
 	name    string
 	symbol  string
+	suffix  string // of the symbol of a clone or a part
 	version string
 	fit     fit
 	form    Form // Entry, Inlined or Indirect
@@ -67,9 +68,9 @@ func (f *Finder) findEntries(found *Found, p *spec.Probe) error {
 
 func (f *Finder) entryPlace(c instance) Place {
 	at := Place{Form: c.form, Symbol: c.symbol}
-	at.PC, at.AtEntry, at.Function, at.Clone = c.entry, true, c.die, changesABI(c.symbol)
+	at.PC, at.AtEntry, at.Function, at.Clone = c.entry, true, c.die, changesABI(c.suffix)
 	at.Schema.Function, at.Schema.File, at.Schema.Line = c.name, strings.Clone(c.decl.File), c.decl.Line
-	if hasSuffix(c.symbol, "cold") { // Asked for by its symbol: the middle of a function.
+	if hasSuffix(c.suffix, "cold") { // Asked for by its symbol: the middle of a function.
 		return f.exactPlace(c.entry)
 	}
 	return at
@@ -134,7 +135,7 @@ func (f *Finder) fromSymbols(m *matcher) []instance {
 		if _, isGo := f.GoFunc(s.Addr); isGo && s.Name != m.location.Name {
 			continue // Go's own tables have its functions, under their true names.
 		}
-		c := instance{name: demangle.Name(s.Name), symbol: s.Name, version: s.Version, entry: s.Addr}
+		c := instance{name: f.Module.SymbolName(s), symbol: s.Name, version: s.Version, entry: s.Addr}
 		c.decl.File = s.File
 		if s.Type == elf.STT_GNU_IFUNC {
 			c.form = Indirect
@@ -297,4 +298,5 @@ func (f *Finder) describe(c *instance) {
 			}
 		}
 	}
+	c.suffix = f.Module.CloneSuffix(&elffile.Symbol{Name: c.symbol, Addr: c.entry})
 }

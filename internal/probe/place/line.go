@@ -33,7 +33,7 @@ func (f *Finder) Sources(p *spec.Probe) []Source {
 	}
 	var sources []Source
 	for _, c := range f.instances(p) {
-		if c.decl.Line == 0 || hasSuffix(c.symbol, "cold") { // A cold part has its function's lines.
+		if c.decl.Line == 0 || hasSuffix(c.suffix, "cold") { // A cold part has its function's lines.
 			continue
 		}
 		i := slices.IndexFunc(sources, func(s Source) bool { return s.File == c.decl.File && s.Start == c.decl.Line })

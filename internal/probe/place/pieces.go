@@ -14,17 +14,15 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/arch"
 )
 
-// hasSuffix reports whether a symbol has one of the compiler's clone suffixes,
-// as f.part.0.cold has "part" and "cold".
-func hasSuffix(symbol string, suffixes ...string) bool {
-	_, suffix := demangle.SplitClone(symbol)
-	return suffix != "" && slices.ContainsFunc(strings.Split(suffix, "."), func(s string) bool { return slices.Contains(suffixes, s) })
+// hasSuffix reports whether a clone's suffix has one of some words, as
+// .part.0.cold has "part" and "cold".
+func hasSuffix(suffix string, words ...string) bool {
+	return suffix != "" && slices.ContainsFunc(strings.Split(suffix, "."), func(s string) bool { return slices.Contains(words, s) })
 }
 
-// changesABI reports whether a symbol's suffix marks a clone that may take its
-// arguments otherwise than the source says. A few suffixes only rename.
-func changesABI(symbol string) bool {
-	_, suffix := demangle.SplitClone(symbol)
+// changesABI reports whether a suffix marks a clone that may take its arguments
+// otherwise than the source says. A few suffixes only rename.
+func changesABI(suffix string) bool {
 	return slices.ContainsFunc(strings.Split(suffix, "."), func(s string) bool {
 		return strings.Trim(s, "0123456789") != "" && !slices.Contains([]string{"lto_priv", "llvm", "__uniq", "localalias"}, s)
 	})
@@ -39,7 +37,7 @@ func (f *Finder) oncePerCall(all []instance, typed string) []instance {
 	for _, c := range all {
 		k := byName[withoutGenerics(c.name)]
 		k.whole = k.whole || !isPiece(c)
-		k.versions = k.versions || c.form == Entry && hasSuffix(c.symbol, "default")
+		k.versions = k.versions || c.form == Entry && hasSuffix(c.suffix, "default")
 		k.unwrapped = k.unwrapped || !f.isWrapper(c)
 		byName[withoutGenerics(c.name)] = k
 		if c.form == Entry {
@@ -53,7 +51,7 @@ func (f *Finder) oncePerCall(all []instance, typed string) []instance {
 			return false
 		case c.form == Indirect:
 			return k.versions // gcc's target_clones: each version has the function's name.
-		case hasSuffix(c.symbol, "cold", "resolver"):
+		case hasSuffix(c.suffix, "cold", "resolver"):
 			return true
 		case isPiece(c):
 			return k.whole
@@ -69,7 +67,7 @@ func (f *Finder) oncePerCall(all []instance, typed string) []instance {
 // again, it claims to be called from the function's own declaration.
 func isPiece(c instance) bool {
 	if c.form != Inlined {
-		return hasSuffix(c.symbol, "part")
+		return hasSuffix(c.suffix, "part")
 	}
 	return c.die.Valid() && c.call == c.decl && sourceName(enclosing(c.die)) == c.name
 }
@@ -128,7 +126,9 @@ func (f *Finder) sharers(at *Place) (others []string) {
 		return nil
 	}
 	for _, s := range f.Module.SymbolsAt(at.PC) {
-		if other := demangle.Name(s.Name); s.IsFunc() && !at.isAlias(other) && !at.IsOwnSymbol(s.Name) && !slices.Contains(others, other) {
+		other := demangle.Name(s.Name)
+		isVersion := strings.HasPrefix(other, at.Schema.Function+".") // for one kind of processor: sum.avx2
+		if s.IsFunc() && !isVersion && !at.isAlias(other) && !at.IsOwnSymbol(s.Name) && !slices.Contains(others, other) {
 			others = append(others, other)
 		}
 	}

@@ -210,7 +210,7 @@ func (fn *functionLines) place(body *arch.Body, row debuginfo.Row) Place {
 	owner := fn.owner(row)
 	at := Place{Form: Line, Symbol: symbol.Name}
 	at.PC, at.View, at.Function, at.IsLine = row.Addr, row.View, owner, true
-	at.AtEntry, at.Clone = row.Addr == body.Entry, changesABI(symbol.Name)
+	at.AtEntry, at.Clone = row.Addr == body.Entry, changesABI(fn.Module.CloneSuffix(&symbol))
 	at.Scopes = fn.scopesOf(owner, row.Addr)
 	s := &at.Schema
 	s.Function, s.File, s.Line = sourceName(owner), strings.Clone(row.File), row.Line

@@ -49,7 +49,7 @@ func (f *Finder) functionNames(yield func(string) bool) {
 		return yield(baseName(name)) && (inPackage == "" || yield(path.Base(name)))
 	}
 	for _, s := range f.Module.Symbols() {
-		if s.IsFunc() && !offer(demangle.Name(s.Name)) {
+		if s.IsFunc() && !offer(f.Module.SymbolName(&s)) {
 			return
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
-	"github.com/sonde-trace/sonde/internal/object/demangle"
 )
 
 // nameValues returns an event's values with names for the symbols that have none.
@@ -87,8 +86,7 @@ func (r *Reader) symbolAt(a addr.Runtime) string {
 	}
 	// The address may be in a cold part, which does not count from the entry.
 	if s, ok := at.binary.module.SymbolFor(at.linked()); ok && s.Addr != start {
-		_, part := demangle.SplitClone(s.Name)
-		name, start = demangle.Name(s.Name)+part, s.Addr
+		name, start = at.binary.module.SymbolName(&s)+at.binary.module.CloneSuffix(&s), s.Addr
 	}
 	switch {
 	case start == at.linked():
