@@ -67,7 +67,9 @@ func Params(symbol string) (string, bool) {
 		return "", false
 	}
 	symbol, _, _ = strings.Cut(symbol, "@")
-	symbol, _ = SplitClone(symbol)
+	if symbol, _ = SplitClone(symbol); !strings.HasPrefix(symbol, "_Z") {
+		return "", false
+	}
 	s := style{params: true}
 	if params, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
 		return params, ok
@@ -101,13 +103,17 @@ func render(symbol string, s style) string {
 			return name
 		}
 	}
-	if symbol[1] == 'Z' {
-		if name, ok := viaOwnParser(symbol, s, anyCompiler); ok {
+	if symbol[1] == 'R' {
+		if name, ok := rustV0(symbol); ok {
 			return name
 		}
-		if name, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
-			return cmp.Or(name, symbol)
-		}
+		return symbol
+	}
+	if name, ok := viaOwnParser(symbol, s, anyCompiler); ok {
+		return name
+	}
+	if name, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
+		return cmp.Or(name, symbol)
 	}
 	if name, ok := viaLibrary(symbol, s); ok {
 		return name
@@ -133,9 +139,6 @@ func libraryMisreads(symbol string, s style) bool {
 
 // viaEitherCompiler gives up if a symbol means one thing from gcc and another from clang.
 func viaEitherCompiler(symbol string, s style) (string, bool) {
-	if !strings.HasPrefix(symbol, "_Z") {
-		return "", false
-	}
 	fromGCC, isGCC := viaOwnParser(symbol, s, gcc)
 	fromClang, isClang := viaOwnParser(symbol, s, clang)
 	if isGCC && isClang && fromGCC != fromClang {

@@ -28,6 +28,10 @@ var forms = []struct{ symbol, name, params, gnu string }{
 	{"_ZN3std3sys28__rust_begin_short_backtrace17h0123456789abcdefE.llvm.42", "std::sys::__rust_begin_short_backtrace", "",
 		"std::sys::__rust_begin_short_backtrace"},
 	{"_ZN35_$LT$a..Cart$u20$as$u20$a..Cost$GT$5price17h0123456789abcdefE", "<a::Cart as a::Cost>::price", "", "<a::Cart as a::Cost>::price"},
+	{"_RNvNCNvC4shop4open05COUNT.llvm.7", "shop::open::{closure#0}::COUNT", "", "shop::open::{closure#0}::COUNT"},
+	{"_RNvC4shopu9gre_6ka8i", "shop::größe", "", "shop::größe"},
+	{"_RINvC1a1fKRe6869_KAb1_c61_EFG_UKCRL0_hEDNtC1a1Tp1OTaEEL_E", `a::f::<"hi", [true, 'a'], for<'a> unsafe extern "C" fn(&'a u8) -> dyn a::T<O = (i8,)>>`, "",
+		`a::f::<"hi", [true, 'a'], for<'a> unsafe extern "C" fn(&'a u8) -> dyn a::T<O = (i8,)>>`},
 	{"_RINvCs1234_4shop4showmEB2_", "shop::show::<u32>", "", "shop::show::<u32>"},
 }
 
@@ -61,8 +65,14 @@ func TestLimits(t *testing.T) {
 	for _, c := range "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ" {
 		doubling += "S_IS" + string(c) + "_S" + string(c) + "_E"
 	}
+	rustDoubling := "_RINvC1a1f" + strings.Repeat("T", 30) + "h" // Each tuple has the one inside it twice.
+	for i := range 30 {
+		rustDoubling += "B" + string("89abcdefghijklmnopqrstuvwxyzAB"[29-i]) + "_E"
+	}
+	rustDoubling += "E"
 	conversions := "_Z" + strings.Repeat("N1AcvT_I", 40) + "i" + strings.Repeat("EE", 40) + "v"
 	for _, symbol := range []string{doubling, conversions, "_Z1fIiEDT" + strings.Repeat("nt", 30000) + "T_Ev", "_Z1fI" + strings.Repeat("Tp", 30000) + "TyiEvv",
+		rustDoubling, "_RINvC1a1f" + strings.Repeat("R", 60000) + "hE", "_RNvB_1f", "_RINvC1a1fFGzzzzzz_EuE",
 		"_Z1f" + strings.Repeat("P", 60000) + "i", "_Z" + strings.Repeat("Z", 1<<20)} {
 		if got := Full(symbol, GNU); got != symbol {
 			t.Errorf("Full(%.30s...) has %d bytes, want the symbol unchanged", symbol, len(got))
@@ -99,9 +109,8 @@ func symbols(d *testprog.Dir, file string) (names []string) {
 	return names
 }
 
-// agreement fails the test if under 95% of the symbols read as a tool has them.
-// Each tool has a few habits of its own, such as "auto" for a lambda's argument.
-func agreement(t *testing.T, d *testprog.Dir, names []string, dialect Dialect, tool string, args ...string) {
+// agreement fails the test if under some percentage of the symbols read as a tool has them.
+func agreement(t *testing.T, d *testprog.Dir, names []string, percent int, dialect Dialect, tool string, args ...string) {
 	t.Helper()
 	cmd := d.Command(tool, args...)
 	cmd.Stdin = strings.NewReader(strings.Join(names, "\n") + "\n")
@@ -114,7 +123,7 @@ func agreement(t *testing.T, d *testprog.Dir, names []string, dialect Dialect, t
 			}
 		}
 	}
-	if len(names) < 100 || differ*100 > len(names)*5 {
+	if len(names) < 100 || differ*100 > len(names)*(100-percent) {
 		t.Errorf("%d of %d names differ from %s", differ, len(names), tool)
 	}
 }
@@ -138,25 +147,9 @@ func TestCPlusPlus(t *testing.T) {
 		cut, from := 2+random.IntN(len(a)-2), random.IntN(len(b))
 		checkFastPath(t, a[:cut]+b[from:min(from+random.IntN(6), len(b))]+a[min(cut+random.IntN(4), len(a)):])
 	}
-	agreement(t, d, names, GNU, "c++filt", "-i")
-	agreement(t, d, names, LLVM, testprog.Need(t, "llvm-cxxfilt-19", "llvm-cxxfilt"))
-}
-
-func TestRust(t *testing.T) {
-	d := testprog.NewDir(t, testprog.Files{"a.rs": `fn main() {
-		let m: std::collections::BTreeMap<_, _> = std::env::args().enumerate().collect();
-		println!("{:?}", m);
-	}`})
-	for _, flags := range []string{"", "-Csymbol-mangling-version=v0"} {
-		names := symbols(d, d.Build("a.o", "rustc --emit=obj a.rs "+flags))
-		agreement(t, d, names, GNU, "c++filt", "-i")
-		agreement(t, d, names, LLVM, testprog.Need(t, "llvm-cxxfilt-19", "llvm-cxxfilt"))
-		for _, name := range names {
-			if !IsRust(name) {
-				t.Errorf("IsRust(%s) = false", name)
-			}
-		}
-	}
+	// Each tool has a few habits of its own, such as "auto" for a lambda's argument.
+	agreement(t, d, names, 95, GNU, "c++filt", "-i")
+	agreement(t, d, names, 95, LLVM, testprog.Need(t, "llvm-cxxfilt-19", "llvm-cxxfilt"))
 }
 
 // checkFastPath holds the fast path equal to the library wherever that can be

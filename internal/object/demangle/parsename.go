@@ -200,6 +200,9 @@ func (d *demangler) localName() (ref, quals) {
 		return d.fail(), 0
 	}
 	name, q := d.name()
+	if q != 0 && d.nodes[name].kind == kindLocal && !d.thorough() {
+		return d.fail(), 0 // The library leaves these qualifiers in a bare name.
+	}
 	d.discriminator()
 	d.depth--
 	return d.add(kindLocal, function, name), q
