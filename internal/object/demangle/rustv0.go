@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -14,6 +15,7 @@ import (
 const (
 	maxRustDepth = 1000
 	maxPunycode  = 1024
+	maxBase62    = 11 // digits, for 64 bits
 )
 
 // rustReader prints a symbol as it parses it.
@@ -28,12 +30,15 @@ type rustReader struct {
 	lifetimes    uint64 // how many are bound
 }
 
+var rustReaders = sync.Pool{New: func() any { return new(rustReader) }}
+
 // rustV0 demangles a symbol that starts with _R, leaving out hashes and any suffix.
 func rustV0(symbol string) (string, bool) {
-	if end := strings.IndexAny(symbol, ".$"); end >= 0 {
-		symbol = symbol[:end]
-	}
-	r := rustReader{symbol: symbol[2:], out: make([]byte, 0, 2*len(symbol))}
+	symbol, _, _ = strings.Cut(symbol, ".")
+	symbol, _, _ = strings.Cut(symbol, "$")
+	r := rustReaders.Get().(*rustReader)
+	defer rustReaders.Put(r)
+	*r = rustReader{symbol: symbol[2:], out: r.out[:0]}
 	if r.path(true); r.at < len(r.symbol) {
 		r.skipPath() // the crate that instantiated it
 	}
@@ -95,8 +100,16 @@ func (r *rustReader) base62() (n uint64) {
 		return 0
 	}
 	for !r.failed && !r.take('_') {
-		digit := strings.IndexByte("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", r.next())
-		r.require(digit >= 0 && n <= (math.MaxUint64-2-uint64(digit))/62)
+		digit := r.next()
+		switch {
+		case isLower(digit):
+			digit -= 'a' - 10
+		case isUpper(digit):
+			digit -= 'A' - 36
+		case r.require(isDigit(digit)):
+			digit -= '0'
+		}
+		r.require(n <= (math.MaxUint64-2-uint64(digit))/62)
 		n = n*62 + uint64(digit)
 	}
 	return n + 1
@@ -108,6 +121,15 @@ func (r *rustReader) optional(letter byte) uint64 {
 		return 0
 	}
 	return r.base62() + 1
+}
+
+// skipDisambiguator passes over a number that is never printed, such as a crate's hash.
+func (r *rustReader) skipDisambiguator() {
+	if r.take('s') {
+		n := strings.IndexByte(r.symbol[r.at:], '_')
+		r.require(n >= 0 && n <= maxBase62)
+		r.at += n + 1
+	}
 }
 
 // backReference reads an earlier part again, after a B.
@@ -157,13 +179,13 @@ func (r *rustReader) path(isValue bool) {
 func (r *rustReader) openPath(isValue bool) (open bool) {
 	switch letter := r.enter(); letter {
 	case 'C':
-		r.optional('s')
+		r.skipDisambiguator()
 		r.write(r.identifier())
 	case 'N':
 		r.nested(isValue)
 	case 'M', 'X', 'Y':
 		if letter != 'Y' { // where the impl block is
-			r.optional('s')
+			r.skipDisambiguator()
 			r.skipPath()
 		}
 		r.write("<")
