@@ -156,7 +156,7 @@ func (d *definer) addHit(hit *plan.Hit) error {
 	if inlined && d.NoInlines && hit.Kind != event.USDT {
 		return nil
 	}
-	if _, isGo := d.finder.GoFunc(hit.Origin); hit.Linked != hit.Origin && d.hasKernelFetch() && !isGo {
+	if _, isGo := d.finder.Module.GoFunc(hit.Origin); hit.Linked != hit.Origin && d.hasKernelFetch() && !isGo {
 		return fmt.Errorf("the site has to move %d bytes on, where registers have changed; name variables instead", hit.Linked-hit.Origin)
 	}
 	if hit.MappedTwice {

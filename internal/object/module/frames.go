@@ -133,10 +133,9 @@ func (m *Module) CloneSuffix(s *elffile.Symbol) string {
 
 // isGo takes all the variables of a Go program for Go's. One of C's keeps its suffix.
 func (m *Module) isGo(s *elffile.Symbol) bool {
-	t := m.GoTable()
-	if t == nil || !m.bin.IsCode(s.Addr) {
-		return t != nil
+	if !m.bin.IsCode(s.Addr) {
+		return m.GoTable() != nil
 	}
-	fn, ok := t.FuncAt(s.Addr)
-	return ok && s.Addr < fn.End && fn.File != ""
+	_, ok := m.GoFunc(s.Addr)
+	return ok
 }

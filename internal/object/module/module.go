@@ -154,6 +154,17 @@ func (m *Module) ELF() *elffile.File { return m.bin }
 // GoTable returns the Go runtime's table of functions, or nil.
 func (m *Module) GoTable() *gotab.Table { return m.goTable() }
 
+// GoFunc returns the Go function that holds an address. The table of an
+// internally linked program lists its C functions too, but with no source file.
+func (m *Module) GoFunc(a addr.Linked) (gotab.Func, bool) {
+	if t := m.GoTable(); t != nil {
+		if fn, ok := t.FuncAt(a); ok && a < fn.End && fn.File != "" {
+			return fn, true
+		}
+	}
+	return gotab.Func{}, false
+}
+
 func (m *Module) openGoTable() *gotab.Table {
 	t, err := gotab.Open(m.bin)
 	m.noteError(err)

@@ -8,7 +8,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/object/gotab"
 	"github.com/sonde-trace/sonde/internal/probe/arch"
 )
 
@@ -36,7 +35,7 @@ func (f *Finder) BodyAt(a addr.Linked) *arch.Body {
 func (f *Finder) Decode(start addr.Linked, ranges []addr.Range) *arch.Body {
 	// The unwinder jumps to landing pads, and Go's runtime to the code that
 	// returns after a recovered panic.
-	if fn, ok := f.GoFunc(start); ok {
+	if fn, ok := f.Module.GoFunc(start); ok {
 		return f.Text.Decode(start, ranges, !fn.Asm)
 	}
 	fde, _ := f.callFrames().FDE(start)
@@ -45,7 +44,7 @@ func (f *Finder) Decode(start addr.Linked, ranges []addr.Range) *arch.Body {
 
 // extent finds the function around an address in the best source that has it.
 func (f *Finder) extent(a addr.Linked) (entry addr.Linked, ranges []addr.Range) {
-	if fn, ok := f.GoFunc(a); ok {
+	if fn, ok := f.Module.GoFunc(a); ok {
 		return fn.Entry, []addr.Range{{Start: fn.Entry, End: fn.End}}
 	}
 	if sub := f.subprogramAt(a); sub.Valid() && sub.Unit().Language() != debuginfo.LangAsm {
@@ -101,23 +100,12 @@ func (f *Finder) callFrames() *cfi.Table {
 // HasFrame reports whether the function is known to have moved the stack pointer
 // at a, so that a jump there cannot be a tail call.
 func (f *Finder) HasFrame(a addr.Linked) bool {
-	if _, ok := f.GoFunc(a); ok {
+	if _, ok := f.Module.GoFunc(a); ok {
 		delta, _ := f.Module.GoTable().SPDelta(a)
 		return delta != 0
 	}
 	row, ok := f.callFrames().RowAt(a)
 	return ok && !f.Text.FrameReleased(a) && (row.CFA.Expr != nil || row.CFA.Reg != f.Module.ELF().Arch.SP() || row.CFA.Offset != f.Text.EntryFrameSize())
-}
-
-// GoFunc returns the Go function that holds an address. The table of an
-// internally linked program lists its C functions too, but with no source file.
-func (f *Finder) GoFunc(a addr.Linked) (gotab.Func, bool) {
-	if t := f.Module.GoTable(); t != nil {
-		if fn, ok := t.FuncAt(a); ok && a < fn.End && fn.File != "" {
-			return fn, true
-		}
-	}
-	return gotab.Func{}, false
 }
 
 // scopesAt returns the scopes around an address, innermost first.

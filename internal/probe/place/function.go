@@ -132,7 +132,7 @@ func (f *Finder) fromSymbols(m *matcher) []instance {
 		if !f.isCode(s) || !s.IsFunc() && (m.location.Glob || s.Name != m.location.Name) {
 			continue
 		}
-		if _, isGo := f.GoFunc(s.Addr); isGo && s.Name != m.location.Name {
+		if _, isGo := f.Module.GoFunc(s.Addr); isGo && s.Name != m.location.Name {
 			continue // Go's own tables have its functions, under their true names.
 		}
 		c := instance{name: f.Module.SymbolName(s), symbol: s.Name, version: s.Version, entry: s.Addr}

@@ -93,7 +93,7 @@ func (f *Finder) addLines(s *Source, c instance) {
 			s.Lines[line] = append(s.Lines[line], at)
 		}
 	}
-	if fn, ok := f.GoFunc(c.entry); ok && !c.die.Valid() {
+	if fn, ok := f.Module.GoFunc(c.entry); ok && !c.die.Valid() {
 		t := f.Module.GoTable()
 		for _, row := range t.Lines(fn) {
 			if frames := t.Frames(nil, row.Start); len(frames) > 0 && frames[0].Func == c.name {

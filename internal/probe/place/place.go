@@ -119,7 +119,7 @@ func (f *Finder) finish(at *Place, p *spec.Probe) {
 	s.Name = cmp.Or(p.Name, s.Name, s.Function, p.Location.Name, fmt.Sprintf("%#x", p.Location.Offset))
 	s.Object, s.BuildID = f.Module.Path(), f.Module.BuildID()
 	s.Offset, _ = f.Module.ELF().Offset(at.PC)
-	_, at.Go = f.GoFunc(at.PC)
+	_, at.Go = f.Module.GoFunc(at.PC)
 }
 
 // Kind returns the kind of event that passing the place gives.

@@ -124,7 +124,7 @@ func (pl *planner) start(at *place.Place, values *fetch.Values) plan.Start {
 // task returns the goroutine's ID and the top of its stack, in compiled Go code.
 // Assembly may run on another stack, or use the goroutine's register otherwise.
 func (pl *planner) task(a addr.Linked) (id, stackTop *plan.Expr) {
-	if fn, ok := pl.finder.GoFunc(a); !ok || fn.Asm {
+	if fn, ok := pl.module.GoFunc(a); !ok || fn.Asm {
 		return nil, nil
 	}
 	return pl.values.Task()
