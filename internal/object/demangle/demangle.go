@@ -140,6 +140,9 @@ func libraryMisreads(symbol string, s style) bool {
 // viaEitherCompiler gives up if a symbol means one thing from gcc and another from clang.
 func viaEitherCompiler(symbol string, s style) (string, bool) {
 	fromGCC, isGCC := viaOwnParser(symbol, s, gcc)
+	if !strings.Contains(symbol, "sr") { // They differ only in the scope of an unresolved name.
+		return fromGCC, isGCC
+	}
 	fromClang, isClang := viaOwnParser(symbol, s, clang)
 	if isGCC && isClang && fromGCC != fromClang {
 		return "", false

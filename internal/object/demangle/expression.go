@@ -49,12 +49,12 @@ var binaryOperators = [...]string{
 
 func (d *demangler) construct() (c construct, ok bool) {
 	for _, n := range [...]int{3, 2} {
-		if c, ok = constructs[d.rest[:min(n, len(d.rest))]]; ok {
+		if c, ok = constructs[d.ahead(n)]; ok {
 			d.skip(n)
 			return c, true
 		}
 	}
-	code := d.rest[:min(2, len(d.rest))]
+	code := d.ahead(2)
 	sign := strings.TrimPrefix(operatorName(code), "operator")
 	for precedence, codes := range binaryOperators {
 		if sign != "" && strings.Contains(codes, code) {
@@ -81,7 +81,7 @@ func (d *demangler) addExpression(form string, precedence int32, operands ...ref
 func (d *demangler) anyExpression() ref {
 	d.enter()
 	defer func() { d.depth-- }()
-	switch code := d.rest[:min(2, len(d.rest))]; {
+	switch code := d.ahead(2); {
 	case d.peek(0) == 'T':
 		return d.templateParam()
 	case d.peek(0) == 'L':

@@ -9,6 +9,8 @@ func (d *demangler) peek(i int) byte {
 	return 0
 }
 
+func (d *demangler) ahead(n int) string { return d.rest[:min(n, len(d.rest))] }
+
 func (d *demangler) skip(n int) { d.rest = d.rest[min(n, len(d.rest)):] }
 
 func (d *demangler) take(c byte) bool {
@@ -110,7 +112,7 @@ var specialNames = map[string]string{
 }
 
 func (d *demangler) specialName() ref {
-	code := d.rest[:min(2, len(d.rest))]
+	code := d.ahead(2)
 	prefix, ok := specialNames[code]
 	if !ok || !d.thorough() {
 		return d.thunk()
@@ -313,7 +315,7 @@ func (d *demangler) unqualifiedName() (r ref) {
 			return d.fail()
 		}
 	default:
-		name := operatorName(d.rest[:min(2, len(d.rest))])
+		name := operatorName(d.ahead(2))
 		if name == "" {
 			return d.fail()
 		}

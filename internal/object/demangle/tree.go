@@ -110,7 +110,7 @@ func viaOwnParser(symbol string, s style, c compiler) (string, bool) {
 	defer demanglers.Put(d)
 	*d = demangler{style: s, compiler: c, rest: symbol[2:], nodes: append(d.nodes[:0], node{}), subs: d.subs[:0], out: d.out[:0]}
 	// It takes the whole symbol to show that the compiler was guessed wrong.
-	whole := !s.bare || c != anyCompiler
+	whole := !s.bare || d.thorough()
 	root := d.encoding(whole)
 	switch n := &d.nodes[root]; {
 	case d.failed:
