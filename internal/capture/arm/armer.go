@@ -188,9 +188,7 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 	if !errors.Is(err, proc.ErrGone) {
 		a.fail(err)
 	}
-	for _, o := range slices.Backward(objects) { // The first of several copies is the one in use.
-		p.code[o.Handle] = o.Mapping
-	}
+	p.noteCode(objects)
 	isMapped := func(f *file) bool {
 		return slices.ContainsFunc(objects, func(o proc.Object) bool { return o.Handle == f.object.Handle })
 	}
@@ -222,6 +220,12 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 		if l.mapped && !l.verified {
 			a.verify(p, l)
 		}
+	}
+}
+
+func (p *process) noteCode(objects []proc.Object) {
+	for _, o := range slices.Backward(objects) { // The first of several copies is the one in use.
+		p.code[o.Handle] = o.Mapping
 	}
 }
 

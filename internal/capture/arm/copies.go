@@ -72,7 +72,7 @@ func (a *Armer) mend(c copies, f *file, start addr.Runtime, sites []addr.Offset)
 func (p *process) sites() map[*file][]addr.Offset {
 	all := map[*file][]addr.Offset{}
 	for _, l := range p.links {
-		if own := slices.Concat(l.program.Sites(), l.watcher.Sites()); len(own) > 0 {
+		if own := l.sites(); len(own) > 0 {
 			all[l.file] = append(all[l.file], own...)
 		}
 	}

@@ -40,6 +40,9 @@ type link struct {
 	mapped   bool // the file was mapped at the last look
 }
 
+// sites returns where a link has its breakpoints.
+func (l *link) sites() []addr.Offset { return slices.Concat(l.program.Sites(), l.watcher.Sites()) }
+
 // unitFor returns the unit for a key, which build makes the first time. It is
 // nil if there is nothing to arm, or that failed.
 func (a *Armer) unitFor(key unitKey, build func(*unit) error) *unit {

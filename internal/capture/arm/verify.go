@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"slices"
 
 	"github.com/sonde-trace/sonde/internal/capture/kernel"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
@@ -65,7 +64,7 @@ func (a *Armer) findSite(p *process, f *file, sites []addr.Offset, test func(at 
 // the file. It looks at no more than most of them.
 func (a *Armer) lacksBreakpoint(p *process, l *link, most int) bool {
 	var sample []addr.Offset
-	sites := slices.Concat(l.program.Sites(), l.watcher.Sites())
+	sites := l.sites()
 	for i := 0; l.mapped && i < len(sites); i += 1 + len(sites)/most {
 		sample = append(sample, sites[i])
 	}
@@ -135,9 +134,7 @@ func (a *Armer) allRunning() (all []*process) {
 		if target, err := proc.Open(pid); err == nil {
 			p := &process{pid: pid, code: map[string]event.Mapping{}}
 			objects, _ := target.Objects(a.planner.Files) // One that cannot be read is passed over.
-			for _, o := range slices.Backward(objects) {
-				p.code[o.Handle] = o.Mapping
-			}
+			p.noteCode(objects)
 			all = append(all, p)
 			target.Close()
 		}
