@@ -212,6 +212,7 @@ func TestPIDNamespaces(t *testing.T) {
 func TestAProcessWithNoRoomForTheBuffers(t *testing.T) {
 	l := newApp(t, "-O2")
 	l.Write("small", "ulimit -v 50000\n./app")
-	l.contains(l.sonde("record --calls -- sh small").Stderr, "could not report some libraries or processes", "1 lost", "exited 0")
-	equal(t, "the status", l.sonde("record --calls -- sh small").Status, 0)
+	r := l.sonde("record --calls -- sh small")
+	l.contains(r.Stderr, "could not report some libraries or processes", "1 lost", "exited 0")
+	equal(t, "the status", r.Status, 0)
 }
