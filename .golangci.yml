@@ -106,8 +106,8 @@ linters:
             - github.com/sonde-trace/sonde/internal/replay
         ebpf:
           list-mode: lax
-          files: ["!**/internal/probe/bpfgen/**", "!**/internal/capture/kernel/**", "!$test"]
-          deny: [{pkg: github.com/cilium/ebpf, desc: "it is pre-1.0: keep it in bpfgen and kernel"}]
+          files: ["!**/internal/probe/bpfgen/**", "!**/internal/capture/uprobe/**", "!$test"]
+          deny: [{pkg: github.com/cilium/ebpf, desc: "it is pre-1.0: keep it in bpfgen and uprobe"}]
         oracles:
           list-mode: lax
           files: ["!$test"]

@@ -22,8 +22,8 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/detect"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/replay/names"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
+	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
 )
 
 // ErrNotMapped means that the trace knows of nothing at an address at that time.
@@ -64,13 +64,13 @@ type Mapping struct {
 type Reader struct {
 	path   string
 	file   *detect.Trace
-	named  *names.Reader
+	named  *symbolicate.Reader
 	closed bool
 	notes  []string
 
 	// history is filled by a pass of its own when it is first needed or, for a
 	// pipe, as events go by.
-	history    space.History
+	history    addrspace.History
 	hasHistory bool
 }
 
@@ -88,7 +88,7 @@ func OpenWith(path string, opts *Options) (*Reader, error) {
 	if opts != nil {
 		where.DebugDirs, where.Root = slices.Clone(opts.DebugDirs), opts.Sysroot
 	}
-	r.named = names.NewReader(file.Source, names.Options{Module: where})
+	r.named = symbolicate.NewReader(file.Source, symbolicate.Options{Module: where})
 	return r, nil
 }
 
@@ -170,7 +170,7 @@ func (r *Reader) readHistory() error {
 		return err
 	}
 	defer file.Close()
-	var history space.History
+	var history addrspace.History
 	for e := new(event.Event); err == nil; {
 		if err = file.Source.Read(e); err == nil {
 			err = history.Apply(e)

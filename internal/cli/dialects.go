@@ -3,22 +3,22 @@ package cli
 import (
 	"errors"
 
-	"github.com/sonde-trace/sonde/internal/cli/lookup"
+	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
 
 func init() {
-	commands["addr2line"] = standIn("Stand in for GNU addr2line.", lookup.Addr2line)
-	commands["llvm-symbolizer"] = standIn("Stand in for llvm-symbolizer.", lookup.LLVMSymbolizer)
+	commands["addr2line"] = standIn("Stand in for GNU addr2line.", symbolizer.Addr2line)
+	commands["llvm-symbolizer"] = standIn("Stand in for llvm-symbolizer.", symbolizer.LLVMSymbolizer)
 }
 
 // standIn makes the command for another tool's dialect.
-func standIn(summary string, run func(lookup.Env, []string) error) command {
+func standIn(summary string, run func(symbolizer.Env, []string) error) command {
 	return command{summary: summary, standsIn: true, dialect: func(env *env, args []string) error {
-		err := run(lookup.Env{Done: indexLater, In: env.stdin, Out: env.stdout, Note: env.note, Module: new(debugFlags).moduleOptions(env)}, args)
-		if _, ok := errors.AsType[lookup.UsageError](err); ok {
+		err := run(symbolizer.Env{Done: indexLater, In: env.stdin, Out: env.stdout, Note: env.note, Module: new(debugFlags).moduleOptions(env)}, args)
+		if _, ok := errors.AsType[symbolizer.UsageError](err); ok {
 			return usageError{err}
 		}
-		if errors.Is(err, lookup.ErrReported) {
+		if errors.Is(err, symbolizer.ErrReported) {
 			return exitStatus(statusFailure)
 		}
 		return err

@@ -7,14 +7,14 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/output/page"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
 
 // pageWriter writes report's HTML page, and follows the mappings for it.
 type pageWriter struct {
 	page    event.Writer
 	out     *draft
-	history space.History
+	history addrspace.History
 }
 
 func (r *reportViewFlags) pageWriter(env *env, info *event.Info) (event.Writer, error) {
@@ -45,7 +45,7 @@ func (w *pageWriter) Close() error { return w.out.finish(w.page.Close()) }
 
 // mappings returns the code that these processes, or else all, have had mapped.
 func (w *pageWriter) mappings(env *env, pids []int32) []page.Mapping {
-	spans, err := w.history.Spans(space.Query{PIDs: pids, Code: true})
+	spans, err := w.history.Spans(addrspace.Query{PIDs: pids, Code: true})
 	if err != nil {
 		env.note(fmt.Sprintf("note: the page has no mappings, because %v; select processes with --pid", err))
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/locate"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -68,7 +68,7 @@ func (c *linesCmd) run(env *env) error {
 	return out.Flush()
 }
 
-func findSources(t *target, p *spec.Probe) ([]place.Source, error) {
+func findSources(t *target, p *spec.Probe) ([]locspec.Source, error) {
 	asLine := *p // So that an error speaks of files and debug information.
 	asLine.Location.Kind = spec.AtLine
 	_, sources, err := askFirst(t, &asLine, (*resolve.Resolver).Sources)
@@ -86,7 +86,7 @@ func printSourceLine(w io.Writer, number int, line sourceLine) {
 
 // listSource returns the lines of a function, of a whole file, or around the
 // line that a location names. Without the file, it gives those that have code.
-func listSource(env *env, debug *debugFlags, s place.Source, l *spec.Location) []sourceLine {
+func listSource(env *env, debug *debugFlags, s locspec.Source, l *spec.Location) []sourceLine {
 	numbers := slices.Sorted(maps.Keys(s.Lines))
 	content, err := readSource(debug, s.File)
 	if err != nil {

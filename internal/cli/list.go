@@ -12,7 +12,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -90,16 +90,16 @@ func listModule(m *module.Module, p *spec.Probe) ([]listRow, error) {
 }
 
 // listPlace gives a row for a place, and one for each alias that matches too.
-func listPlace(m *module.Module, at *place.Place, l *spec.Location) []listRow {
-	kinds := map[place.Form]string{place.Entry: "function", place.Inlined: "inlined", place.Indirect: "ifunc", place.USDT: "usdt"}
+func listPlace(m *module.Module, at *locspec.Place, l *spec.Location) []listRow {
+	kinds := map[locspec.Form]string{locspec.Entry: "function", locspec.Inlined: "inlined", locspec.Indirect: "ifunc", locspec.USDT: "usdt"}
 	row := listRow{Name: at.Schema.Name, Kind: cmp.Or(kinds[at.Form], "line"), placeJSON: newPlaceJSON(&at.Schema), source: sourceOf(&at.Schema)}
-	if at.Form == place.USDT {
+	if at.Form == locspec.USDT {
 		row.Name, row.source = "usdt:"+row.Name, strings.TrimSpace(at.Schema.Function+" "+row.source)
 		return []listRow{row}
 	}
 	row.Signature, _ = demangle.Params(at.Symbol)
 	rows := []listRow{row}
-	if at.Form == place.Inlined || at.Go {
+	if at.Form == locspec.Inlined || at.Go {
 		return rows
 	}
 	for _, s := range m.SymbolsAt(at.PC) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/record"
-	"github.com/sonde-trace/sonde/internal/cli/lookup"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/replay/names"
+	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
+	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
 
 // destination is where trace and record put their events.
@@ -59,7 +59,7 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 }
 
 func dryRun(env *env, config record.Config, asJSON bool) error {
-	lookup.CollectRarely()
+	symbolizer.CollectRarely()
 	plans, err := record.DryRun(config)
 	if err != nil {
 		return err
@@ -134,7 +134,7 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 	if r.cutShort = err != nil; r.cutShort {
 		return "", err
 	}
-	named := names.NewReader(r.session, names.Options{Module: r.config.Modules})
+	named := symbolicate.NewReader(r.session, symbolicate.Options{Module: r.config.Modules})
 	defer named.Close()
 	err = r.copy(w, named)
 	if r.cutShort = err != nil; r.cutShort || r.limited {

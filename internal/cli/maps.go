@@ -12,10 +12,10 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/output/maps"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
 
 func init() {
@@ -59,7 +59,7 @@ func (c *mapsCmd) run(env *env) error {
 // isTrace tells a trace from an ELF file. It reads only a regular file, since
 // the first bytes of a pipe cannot be put back.
 func isTrace(path string) bool {
-	f, err := regular.Open(path)
+	f, err := safefile.Open(path)
 	if err != nil {
 		return true
 	}
@@ -87,7 +87,7 @@ func (c *mapsCmd) ofFile(env *env) error {
 				m.Perms |= perm
 			}
 		}
-		if s.Type == elf.PT_LOAD && (c.Data || space.HoldsCode(&m)) {
+		if s.Type == elf.PT_LOAD && (c.Data || addrspace.HoldsCode(&m)) {
 			out.Print(&maps.Row{Mapping: m})
 		}
 	}
@@ -141,7 +141,7 @@ func snapshot(env *env, id int32, files *proc.Files, data bool) (pid int32, _ []
 }
 
 func (c *mapsCmd) ofTrace(env *env) error {
-	var history space.History
+	var history addrspace.History
 	trace, err := readHistory(env, c.Target, &history, func(*event.Event) {})
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (c *mapsCmd) ofTrace(env *env) error {
 	}
 	// A time in microseconds stands for its last nanosecond, so that a row's
 	// own FROM selects it, and its TO does not.
-	spans, err := history.Spans(space.Query{PIDs: c.PID, At: c.At.last, Code: !c.Data})
+	spans, err := history.Spans(addrspace.Query{PIDs: c.PID, At: c.At.last, Code: !c.Data})
 	if err != nil {
 		return fmt.Errorf("%s: %w\n  select some with --pid or --at", trace.file.Name, err)
 	}
@@ -168,7 +168,7 @@ func (c *mapsCmd) ofTrace(env *env) error {
 		env.note("note: " + trace.file.Name + " has no mappings")
 	case len(spans) == 0 && c.At.last != nil:
 		env.note("note: nothing was mapped at that time; without --at, the whole history is listed")
-	case c.Data && !slices.ContainsFunc(spans, func(s space.Span) bool { return !space.HoldsCode(&s.Mapping) }):
+	case c.Data && !slices.ContainsFunc(spans, func(s addrspace.Span) bool { return !addrspace.HoldsCode(&s.Mapping) }):
 		env.note("note: only mappings of code were recorded, so --data adds none")
 	}
 	return err
@@ -176,7 +176,7 @@ func (c *mapsCmd) ofTrace(env *env) error {
 
 // readHistory reads a whole trace into a history, printing its notes, and also
 // shows each event to visit. The caller closes the trace.
-func readHistory(env *env, path string, history *space.History, visit func(*event.Event)) (*namedTrace, error) {
+func readHistory(env *env, path string, history *addrspace.History, visit func(*event.Event)) (*namedTrace, error) {
 	trace, err := openRawTrace(env, path)
 	if err != nil {
 		return nil, err
@@ -196,7 +196,7 @@ func readHistory(env *env, path string, history *space.History, visit func(*even
 	return trace, nil
 }
 
-func noSuchProcess(trace string, pid int32, history *space.History) error {
+func noSuchProcess(trace string, pid int32, history *addrspace.History) error {
 	return fmt.Errorf("%s has no mappings of pid %d\n  %s", trace, pid, describePIDs(history.PIDs()))
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -79,7 +79,7 @@ func askFirst[T any](t *target, p *spec.Probe, ask func(*resolve.Resolver, *spec
 }
 
 // findPlaces returns a location's places in the first module that has it.
-func findPlaces(t *target, p *spec.Probe) (*module.Module, []place.Place, error) {
+func findPlaces(t *target, p *spec.Probe) (*module.Module, []locspec.Place, error) {
 	return askFirst(t, p, (*resolve.Resolver).Places)
 }
 

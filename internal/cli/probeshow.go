@@ -16,7 +16,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 )
 
 // This file has sonde probe's listings, each in the layout that perf prints.
@@ -106,7 +106,7 @@ func (c *probeCmd) showLines() error {
 	return err
 }
 
-func (c *probeCmd) printLines(source place.Source, content []string, from, to int) error {
+func (c *probeCmd) printLines(source locspec.Source, content []string, from, to int) error {
 	known := slices.Max(append(slices.Collect(maps.Keys(source.Lines)), len(content)))
 	for n := from; n <= min(to, known); n++ {
 		label, line := "", ""
@@ -170,7 +170,7 @@ func (c *probeCmd) showVariablesAt(s probeSubject, filter tracefs.Filter) error 
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(places, func(at place.Place) bool { return at.Function.Valid() || at.IsUSDT }) {
+	if !slices.ContainsFunc(places, func(at locspec.Place) bool { return at.Function.Valid() || at.IsUSDT }) {
 		return fmt.Errorf("%s has no debug information for %s\n  install its debug file, or fetch $arg1, $arg2... and $retval", s.file, s.text)
 	}
 	if !c.json {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
-	"github.com/sonde-trace/sonde/internal/replay/names"
+	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
 )
 
 func init() {
@@ -51,7 +51,7 @@ func (c *reportCmd) run(env *env) error {
 	if own, ok := trace.source.(*tracefile.Reader); ok && c.View.Top && !c.View.Stack && len(c.View.PID) == 0 {
 		own.AllowRuns()
 	}
-	trace.addNames(names.Options{Module: c.Debug.moduleOptions(env), DropStacks: !c.View.needsStacks(), DropValues: c.View.Top})
+	trace.addNames(symbolicate.Options{Module: c.Debug.moduleOptions(env), DropStacks: !c.View.needsStacks(), DropValues: c.View.Top})
 	// A bar would get between lines that are printed as they are read.
 	if streams := c.View.Tree || len(c.View.chosen()) == 0 && c.View.HTML == ""; streams && !isFile(env) {
 		trace.progress.hidden = true

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/sonde-trace/sonde/internal/cli/lookup"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/module"
+	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
 
 func init() {
@@ -81,12 +81,12 @@ func (c *symbolizeCmd) run(env *env) error {
 	}
 	defer source.close()
 	for _, a := range addresses {
-		if _, ok := lookup.ParseHex([]byte(a)); !ok {
+		if _, ok := symbolizer.ParseHex([]byte(a)); !ok {
 			return usageError{notAnAddress(a)}
 		}
 	}
 	p := &framePrinter{env: env, source: source, json: c.JSON, failures: map[string]bool{}}
-	p.server = lookup.NewServer(p, true)
+	p.server = symbolizer.NewServer(p, true)
 	err = p.server.Serve(addresses, env.stdin, env.stdout)
 	if err == nil && len(p.failures) > 0 {
 		return exitStatus(statusFailure)
@@ -118,7 +118,7 @@ type framePrinter struct {
 	env      *env
 	source   addressSource
 	json     bool
-	server   *lookup.Server
+	server   *symbolizer.Server
 	failures map[string]bool // those already reported
 }
 
@@ -134,14 +134,14 @@ func (p *framePrinter) RenderFile(path string) string { return p.RenderName(path
 
 func (p *framePrinter) RenderName(name string) string {
 	if p.json {
-		return lookup.QuoteJSON(name)
+		return symbolizer.QuoteJSON(name)
 	}
 	return text.Safe(name)
 }
 
 // Find leaves a line with several addresses to Write.
 func (p *framePrinter) Find(line []byte) []module.Frame {
-	a, ok := lookup.ParseHex(line)
+	a, ok := symbolizer.ParseHex(line)
 	if !ok {
 		return nil
 	}
@@ -152,13 +152,13 @@ func (p *framePrinter) Find(line []byte) []module.Frame {
 	return frames
 }
 
-func (p *framePrinter) Write(dst, line []byte, frames []lookup.Frame) []byte {
-	if a, ok := lookup.ParseHex(line); ok {
+func (p *framePrinter) Write(dst, line []byte, frames []symbolizer.Frame) []byte {
+	if a, ok := symbolizer.ParseHex(line); ok {
 		return p.answer(dst, a, frames)
 	}
 	start := len(dst)
 	for word := range bytes.FieldsSeq(line) {
-		if a, ok := lookup.ParseHex(word); ok {
+		if a, ok := symbolizer.ParseHex(word); ok {
 			dst = p.answer(dst, a, p.server.Render(p.Find(word)))
 			continue
 		}
@@ -172,15 +172,15 @@ func (p *framePrinter) Write(dst, line []byte, frames []lookup.Frame) []byte {
 	return dst
 }
 
-func (p *framePrinter) answer(dst []byte, a uint64, frames []lookup.Frame) []byte {
+func (p *framePrinter) answer(dst []byte, a uint64, frames []symbolizer.Frame) []byte {
 	if p.json {
 		return append(p.source.appendMapping(p.appendJSON(dst, a, frames), a, true), "}\n"...)
 	}
 	return append(p.source.appendMapping(p.appendText(dst, a, frames), a, false), '\n')
 }
 
-func (p *framePrinter) appendText(dst []byte, a uint64, frames []lookup.Frame) []byte {
-	dst = append(lookup.AppendHex(dst, a), ' ')
+func (p *framePrinter) appendText(dst []byte, a uint64, frames []symbolizer.Frame) []byte {
+	dst = append(symbolizer.AppendHex(dst, a), ' ')
 	if len(frames) == 0 {
 		return append(dst, "??"...)
 	}
@@ -189,23 +189,23 @@ func (p *framePrinter) appendText(dst []byte, a uint64, frames []lookup.Frame) [
 		if i > 0 {
 			dst = append(dst, "\n  inlined into "...)
 		}
-		dst = lookup.AppendKnown(dst, f.Name)
+		dst = symbolizer.AppendKnown(dst, f.Name)
 		if f.File != "" {
 			dst = append(append(dst, " at "...), f.File...)
 		}
 		if f.Line != 0 {
-			dst = lookup.AppendInt(dst, ":", f.Line)
+			dst = symbolizer.AppendInt(dst, ":", f.Line)
 		}
 		if f.Line != 0 && f.Column != 0 {
-			dst = lookup.AppendInt(dst, ":", f.Column)
+			dst = symbolizer.AppendInt(dst, ":", f.Column)
 		}
 	}
 	return dst
 }
 
 // appendJSON leaves the object open. Keys for what is unknown are left out.
-func (p *framePrinter) appendJSON(dst []byte, a uint64, frames []lookup.Frame) []byte {
-	dst = append(lookup.AppendHex(append(dst, `{"address":"`...), a), `","frames":[`...)
+func (p *framePrinter) appendJSON(dst []byte, a uint64, frames []symbolizer.Frame) []byte {
+	dst = append(symbolizer.AppendHex(append(dst, `{"address":"`...), a), `","frames":[`...)
 	for i := range frames {
 		f := &frames[i]
 		if i > 0 {
@@ -217,7 +217,7 @@ func (p *framePrinter) appendJSON(dst []byte, a uint64, frames []lookup.Frame) [
 		}
 		if f.File != "" {
 			dst = append(append(dst, `"file":`...), f.File...)
-			dst = append(lookup.AppendInt(lookup.AppendInt(dst, `,"line":`, f.Line), `,"column":`, f.Column), ',')
+			dst = append(symbolizer.AppendInt(symbolizer.AppendInt(dst, `,"line":`, f.Line), `,"column":`, f.Column), ',')
 		}
 		dst = append(strconv.AppendBool(append(dst, `"inlined":`...), i < len(frames)-1), '}')
 	}

@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/proc"
-	"github.com/sonde-trace/sonde/internal/cli/lookup"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/format/detect"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/output/maps"
-	"github.com/sonde-trace/sonde/internal/replay/names"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
+	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
+	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
 
 // processFlags choose a process, running or recorded, whose addresses are meant.
@@ -30,10 +30,10 @@ type processFlags struct {
 func (f *processFlags) open(env *env, debug *debugFlags, args []string) (_ addressSource, addresses []string, _ error) {
 	hasFile := len(args) > 0
 	if hasFile && f.PID != 0 && f.At.first == nil {
-		_, isAddress := lookup.ParseHex([]byte(args[0]))
+		_, isAddress := symbolizer.ParseHex([]byte(args[0]))
 		hasFile = !isAddress
 	}
-	options := names.Options{Module: debug.moduleOptions(env)}
+	options := symbolicate.Options{Module: debug.moduleOptions(env)}
 	hasFlags := f.PID != 0 || f.At.first != nil
 	switch {
 	case hasFile && isTrace(args[0]) && (hasFlags || detect.Recognizes(args[0])):
@@ -44,13 +44,13 @@ func (f *processFlags) open(env *env, debug *debugFlags, args []string) (_ addre
 	case hasFile && hasFlags:
 		return nil, nil, usageError{fmt.Errorf("%s is an ELF file, which has no processes; give either it or -p", args[0])}
 	case hasFlags:
-		p := &runningProcess{env: env, pid: f.PID, names: names.NewResolver("", options)}
+		p := &runningProcess{env: env, pid: f.PID, names: symbolicate.NewResolver("", options)}
 		return p, args, p.refresh()
 	}
 	return nil, nil, nil
 }
 
-func printNotes(env *env, r *names.Resolver) {
+func printNotes(env *env, r *symbolicate.Resolver) {
 	for _, note := range r.TakeNotes() {
 		env.note("note: " + note)
 	}
@@ -68,7 +68,7 @@ func appendMappingOf(dst []byte, a uint64, row *maps.Row, origin maps.Origin, js
 		return text.AppendSafe(append(dst, "  "...), filepath.Base(m.Path))
 	}
 	dst = text.AppendSafe(append(dst, "  "...), filepath.Base(m.Path))
-	return lookup.AppendHex(append(dst, '+'), uint64(m.Offset)+a-uint64(m.Start))
+	return symbolizer.AppendHex(append(dst, '+'), uint64(m.Offset)+a-uint64(m.Start))
 }
 
 // runningProcess names addresses by a snapshot of a process. A client may keep
@@ -77,9 +77,9 @@ type runningProcess struct {
 	env     *env
 	pid     int32
 	files   proc.Files
-	layout  space.Layout
+	layout  addrspace.Layout
 	expires time.Time
-	names   *names.Resolver
+	names   *symbolicate.Resolver
 }
 
 func (p *runningProcess) refresh() error {
@@ -90,7 +90,7 @@ func (p *runningProcess) refresh() error {
 	if err != nil {
 		return err
 	}
-	p.pid, p.layout = pid, space.Layout{}
+	p.pid, p.layout = pid, addrspace.Layout{}
 	for i := range mappings {
 		p.layout = p.layout.With(&mappings[i])
 	}
@@ -101,7 +101,7 @@ func (p *runningProcess) frames(a uint64) ([]module.Frame, error) {
 	if time.Now().After(p.expires) {
 		_ = p.refresh() // Once the process has ended, its last snapshot serves.
 	}
-	frames := p.names.Frames(names.Process{PID: p.pid, Layout: p.layout}, addr.Runtime(a))
+	frames := p.names.Frames(symbolicate.Process{PID: p.pid, Layout: p.layout}, addr.Runtime(a))
 	if m := p.layout.At(addr.Runtime(a)); len(frames) == 0 && m != nil && m.Perms&event.Executable != 0 {
 		p.names.Explain(m)
 	}
@@ -127,13 +127,13 @@ type recordedProcess struct {
 	trace   *namedTrace
 	pid     int32
 	at      seconds
-	history space.History
-	spans   []space.Span // of the process, if no time was given
-	stored  names.Stored
-	names   *names.Resolver
+	history addrspace.History
+	spans   []addrspace.Span // of the process, if no time was given
+	stored  symbolicate.Stored
+	names   *symbolicate.Resolver
 }
 
-func (f *processFlags) openRecorded(env *env, path string, options names.Options) (addressSource, error) {
+func (f *processFlags) openRecorded(env *env, path string, options symbolicate.Options) (addressSource, error) {
 	p := &recordedProcess{env: env, pid: f.PID, at: f.At}
 	var err error
 	if p.trace, err = readHistory(env, path, &p.history, p.stored.Add); err != nil {
@@ -148,14 +148,14 @@ func (f *processFlags) openRecorded(env *env, path string, options names.Options
 		err = noSuchProcess(p.trace.file.Name, p.pid, &p.history)
 	}
 	if err == nil && p.at.first == nil {
-		if p.spans, err = p.history.Spans(space.Query{PIDs: []int32{p.pid}}); err != nil {
+		if p.spans, err = p.history.Spans(addrspace.Query{PIDs: []int32{p.pid}}); err != nil {
 			err = fmt.Errorf("%s: %w\n  choose a time with --at", p.trace.file.Name, err)
 		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.trace.Close())
 	}
-	p.names = names.NewResolver(p.trace.Info().Format, options)
+	p.names = symbolicate.NewResolver(p.trace.Info().Format, options)
 	return p, nil
 }
 
@@ -167,7 +167,7 @@ func (p *recordedProcess) timeOf(a addr.Runtime) (event.Time, error) {
 		}
 		return *p.at.last, nil
 	}
-	var found *space.Span
+	var found *addrspace.Span
 	for i := range p.spans {
 		switch s := &p.spans[i]; {
 		case a < s.Mapping.Start || a >= s.Mapping.End || s.Ended && s.From == s.To:
@@ -195,7 +195,7 @@ func (p *recordedProcess) frames(address uint64) ([]module.Frame, error) {
 		return nil, err
 	}
 	layout := p.history.Layout(p.pid, t)
-	frames := p.names.Frames(names.Process{PID: p.pid, Layout: layout}, a)
+	frames := p.names.Frames(symbolicate.Process{PID: p.pid, Layout: layout}, a)
 	if m := layout.At(a); m != nil && (len(frames) == 0 || frames[0].File == "") {
 		if stored := p.stored.Frames(m, a); len(stored) > 0 {
 			frames = stored

@@ -10,14 +10,14 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/detect"
-	"github.com/sonde-trace/sonde/internal/replay/names"
+	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
 )
 
 // namedTrace is a trace of any format, with a progress bar on long reads.
 type namedTrace struct {
 	file     *detect.Trace
 	source   event.Reader
-	names    *names.Reader // nil until addNames
+	names    *symbolicate.Reader // nil until addNames
 	progress *progress
 	reads    uint
 }
@@ -26,7 +26,7 @@ type namedTrace struct {
 func openTrace(env *env, path string, debug *debugFlags) (*namedTrace, error) {
 	t, err := openRawTrace(env, path)
 	if err == nil {
-		t.addNames(names.Options{Module: debug.moduleOptions(env)})
+		t.addNames(symbolicate.Options{Module: debug.moduleOptions(env)})
 	}
 	return t, err
 }
@@ -46,8 +46,8 @@ func openRawTrace(env *env, path string) (*namedTrace, error) {
 	return &namedTrace{file: file, source: file.Source, progress: env.newProgress("reading " + file.Name)}, nil
 }
 
-func (t *namedTrace) addNames(o names.Options) {
-	t.names = names.NewReader(t.source, o)
+func (t *namedTrace) addNames(o symbolicate.Options) {
+	t.names = symbolicate.NewReader(t.source, o)
 	t.source = t.names
 }
 

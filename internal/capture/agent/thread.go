@@ -125,7 +125,7 @@ func (t *thread) fill(e *event.Event, kind event.Kind, flags event.Flags, at eve
 	e.Kind, e.Flags, e.Time, e.PID, e.TID, e.Comm = kind, flags, at, t.life.pid, t.tid, t.comm
 }
 
-// callSchema stands for every function, until package names has seen the address.
+// callSchema stands for every function, until package symbolicate has seen the address.
 var callSchema = &event.Schema{ByAddress: true}
 
 func (t *thread) enter(e *event.Event, function uint64, at event.Time, start, end event.Flags) {

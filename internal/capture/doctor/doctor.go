@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/capture/kernel"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 )
 
 // Status is the outcome of a check.
@@ -45,11 +45,11 @@ func Diagnose() []Finding {
 		return []Finding{{"proc", Failed, firstLine(err), "mount -t proc proc /proc"}}
 	}
 	var all []Finding
-	trial := kernel.Try()
+	trial := uprobe.Try()
 	for _, c := range []struct {
 		name     string
 		needsBPF bool
-		run      func(kernel.Trial) (status Status, detail, remedy string)
+		run      func(uprobe.Trial) (status Status, detail, remedy string)
 	}{
 		{"bpf", false, checkBPF},
 		{"links", true, checkLinks},
@@ -73,7 +73,7 @@ func firstLine(err error) string {
 	return strings.TrimSuffix(line, "; see `sonde doctor`")
 }
 
-func checkBPF(t kernel.Trial) (status Status, detail, remedy string) {
+func checkBPF(t uprobe.Trial) (status Status, detail, remedy string) {
 	switch {
 	case errors.Is(t.Programs, os.ErrPermission):
 		cause, remedy := whyRefused("bpf", capBPF, capPerfmon)
@@ -86,15 +86,15 @@ func checkBPF(t kernel.Trial) (status Status, detail, remedy string) {
 	return OK, "sleepable uprobe programs load", ""
 }
 
-func checkLinks(t kernel.Trial) (status Status, detail, remedy string) {
+func checkLinks(t uprobe.Trial) (status Status, detail, remedy string) {
 	if t.MultiLinks != nil {
-		return Limited, fmt.Sprintf("%v; sonde uses perf events, for at most %d instructions in a file", t.MultiLinks, kernel.MaxPerfEvents),
+		return Limited, fmt.Sprintf("%v; sonde uses perf events, for at most %d instructions in a file", t.MultiLinks, uprobe.MaxPerfEvents),
 			"use Linux 6.10 or later to probe thousands of functions at once"
 	}
 	return OK, "multi-uprobe links: any number of probes is armed and removed at once", ""
 }
 
-func checkUprobes(t kernel.Trial) (status Status, detail, remedy string) {
+func checkUprobes(t uprobe.Trial) (status Status, detail, remedy string) {
 	switch {
 	case errors.Is(t.Uprobes, os.ErrPermission):
 		cause, remedy := whyRefused("perf_event_open", capSysAdmin)
@@ -111,7 +111,7 @@ func checkUprobes(t kernel.Trial) (status Status, detail, remedy string) {
 	return Failed, firstLine(t.Uprobes), newerKernel
 }
 
-func checkTypes(t kernel.Trial) (status Status, detail, remedy string) {
+func checkTypes(t uprobe.Trial) (status Status, detail, remedy string) {
 	if t.Types == nil {
 		return OK, "the kernel's types can be read, for thread-local variables, stacks and nested pid namespaces", ""
 	}
@@ -122,7 +122,7 @@ func checkTypes(t kernel.Trial) (status Status, detail, remedy string) {
 	return Limited, detail, "use a kernel built with CONFIG_DEBUG_INFO_BTF, and mount /sys"
 }
 
-func checkProc(t kernel.Trial) (status Status, detail, remedy string) {
+func checkProc(t uprobe.Trial) (status Status, detail, remedy string) {
 	needed := []capability{capSysPtrace}
 	if !has(capDACOverride) {
 		needed = append(needed, capDACReadSearch)
@@ -136,7 +136,7 @@ func checkProc(t kernel.Trial) (status Status, detail, remedy string) {
 	return OK, "every process can be read", ""
 }
 
-func checkMappings(kernel.Trial) (status Status, detail, remedy string) {
+func checkMappings(uprobe.Trial) (status Status, detail, remedy string) {
 	fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{
 		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Size: unix.PERF_ATTR_SIZE_VER1,
 		Bits: unix.PerfBitMmap | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv,
@@ -155,7 +155,7 @@ func checkMappings(kernel.Trial) (status Status, detail, remedy string) {
 	return Limited, "without perf events, short-lived mappings are missed and -a is refused: " + cause, remedy
 }
 
-func checkPtrace(kernel.Trial) (status Status, detail, remedy string) {
+func checkPtrace(uprobe.Trial) (status Status, detail, remedy string) {
 	child, err := launch.Start(launch.Command{Args: []string{"a command"}})
 	if err != nil {
 		return Limited, err.Error() + "; only -p and -a work", "use Linux 5.3 or later, and " + allowCall("pidfd_open")

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
 
@@ -171,7 +171,7 @@ func (s *search) muslFolders(by *object) []string {
 	}
 	interp := s.loaded[0].Interp
 	config := strings.TrimSuffix(filepath.Base(interp), ".so.1") + ".path"
-	list, err := regular.Read(filepath.Join(filepath.Dir(interp), "..", "etc", config), 1<<20)
+	list, err := safefile.Read(filepath.Join(filepath.Dir(interp), "..", "etc", config), 1<<20)
 	if err != nil {
 		list = []byte("/lib:/usr/local/lib:/usr/lib")
 	}

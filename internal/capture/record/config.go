@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/agent"
-	"github.com/sonde-trace/sonde/internal/capture/arm"
+	"github.com/sonde-trace/sonde/internal/capture/attach"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/object/module"
@@ -70,8 +70,8 @@ type Config struct {
 	Note func(string)
 }
 
-func (c *Config) planner(files *proc.Files) *arm.Planner {
-	return &arm.Planner{Probes: c.Probes, Object: c.Object, Resolve: c.Resolve, Modules: c.Modules, Files: files, Note: c.Note}
+func (c *Config) planner(files *proc.Files) *attach.Planner {
+	return &attach.Planner{Probes: c.Probes, Object: c.Object, Resolve: c.Resolve, Modules: c.Modules, Files: files, Note: c.Note}
 }
 
 // DryRun returns the plans that a recording would start with. It runs nothing,
@@ -106,11 +106,11 @@ func DryRun(c Config) ([]*plan.Plan, error) {
 }
 
 // check returns the scope's images, with every probe checked in them.
-func (c *Config) check(planner *arm.Planner, path string, targets []*proc.Process,
+func (c *Config) check(planner *attach.Planner, path string, targets []*proc.Process,
 	objectsOf func(*proc.Process) ([]proc.Object, error),
-) ([]arm.Image, error) {
+) ([]attach.Image, error) {
 	planner.Resolve.ShadowStack = c.hasShadowStack()
-	var images []arm.Image
+	var images []attach.Image
 	for _, target := range targets {
 		objects, err := objectsOf(target)
 		if err != nil {
@@ -119,12 +119,12 @@ func (c *Config) check(planner *arm.Planner, path string, targets []*proc.Proces
 		if len(objects) == 0 {
 			return nil, fmt.Errorf("%s has no program that can be probed; is it a kernel thread?", target)
 		}
-		images = append(images, arm.Image{PID: target.PID, Objects: objects, Where: target.String() + " or its libraries"})
+		images = append(images, attach.Image{PID: target.PID, Objects: objects, Where: target.String() + " or its libraries"})
 	}
 	if len(targets) == 0 {
-		find := func() (arm.Image, error) { return planner.Everything(c.All) }
+		find := func() (attach.Image, error) { return planner.Everything(c.All) }
 		if len(c.Command) > 0 {
-			find = func() (arm.Image, error) { return planner.Predict(c.Command[0], path) }
+			find = func() (attach.Image, error) { return planner.Predict(c.Command[0], path) }
 		}
 		image, err := find()
 		if err != nil {

@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/capture/arm"
+	"github.com/sonde-trace/sonde/internal/capture/attach"
 	"github.com/sonde-trace/sonde/internal/capture/clock"
 	"github.com/sonde-trace/sonde/internal/capture/hold"
-	"github.com/sonde-trace/sonde/internal/capture/kernel"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 )
 
 // grip is a session's hold on its processes, which comes and goes.
@@ -31,7 +31,7 @@ type grip struct {
 
 // handler passes the holder's pauses to the armer.
 type handler struct {
-	*arm.Armer
+	*attach.Armer
 	grip *grip
 }
 
@@ -52,7 +52,7 @@ func (h handler) Ended(tid int32) {
 func (g *grip) seize(pid int32) error {
 	holder := g.holder.Load()
 	if holder == nil {
-		holder = hold.Start(handler{g.session.armer, g}, hold.Options{Children: !g.session.config.NoFollow, Asks: kernel.IsHoldSignal})
+		holder = hold.Start(handler{g.session.armer, g}, hold.Options{Children: !g.session.config.NoFollow, Asks: uprobe.IsHoldSignal})
 		g.holder.Store(holder)
 	}
 	target, err := proc.Open(pid)

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/agent"
-	"github.com/sonde-trace/sonde/internal/capture/arm"
+	"github.com/sonde-trace/sonde/internal/capture/attach"
 	"github.com/sonde-trace/sonde/internal/capture/clock"
-	"github.com/sonde-trace/sonde/internal/capture/follow"
-	"github.com/sonde-trace/sonde/internal/capture/kernel"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/procwatch"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 )
@@ -31,12 +31,12 @@ type Session struct {
 	info     event.Info
 	scope    string
 	files    proc.Files
-	planner  *arm.Planner
-	epoch    int64            // [clock.Now] at the sources' time 0
-	agent    *agent.Agent     // nil unless it is wanted
-	follower *follow.Follower // nil if there is only the agent
-	engine   *kernel.Engine   // nil with no probes, as is armer
-	armer    *arm.Armer
+	planner  *attach.Planner
+	epoch    int64               // [clock.Now] at the sources' time 0
+	agent    *agent.Agent        // nil unless it is wanted
+	follower *procwatch.Follower // nil if there is only the agent
+	engine   *uprobe.Engine      // nil with no probes, as is armer
+	armer    *attach.Armer
 	child    *launch.Child // nil unless the scope is a command
 	grip     grip
 
@@ -98,13 +98,13 @@ func (s *Session) open() error {
 		return err
 	}
 	// Planning keeps a CPU busy, while the other two mostly wait for the kernel.
-	var images []arm.Image
+	var images []attach.Image
 	var errs [3]error
 	var opening sync.WaitGroup
 	followed := sync.OnceValues(func() (snapshots, error) { return s.follow(targets) })
 	opening.Go(func() { _, errs[2] = followed() })
 	if len(c.Probes) > 0 {
-		opening.Go(func() { s.engine, errs[1] = kernel.Open(kernel.Options{Epoch: s.epoch, Stacks: c.Stacks}) })
+		opening.Go(func() { s.engine, errs[1] = uprobe.Open(uprobe.Options{Epoch: s.epoch, Stacks: c.Stacks}) })
 		images, errs[0] = c.check(s.planner, path, targets, func(p *proc.Process) ([]proc.Object, error) {
 			found, err := followed()
 			if err != nil {
@@ -172,7 +172,7 @@ type snapshots map[int32][]event.Mapping
 
 func (s *Session) follow(targets []*proc.Process) (found snapshots, err error) {
 	c := &s.config
-	s.follower, err = follow.New(follow.Options{Epoch: s.epoch, Children: !c.NoFollow, Files: &s.files})
+	s.follower, err = procwatch.New(procwatch.Options{Epoch: s.epoch, Children: !c.NoFollow, Files: &s.files})
 	switch {
 	case err != nil:
 		return nil, err
@@ -194,9 +194,9 @@ func (s *Session) follow(targets []*proc.Process) (found snapshots, err error) {
 	return found, nil
 }
 
-func (s *Session) arm(images []arm.Image, path string) error {
+func (s *Session) arm(images []attach.Image, path string) error {
 	c := &s.config
-	s.armer = arm.New(arm.Options{
+	s.armer = attach.New(attach.Options{
 		Planner: s.planner, Engine: s.engine, Follower: s.follower,
 		Unloads: c.Unloads || c.Stacks, HoldAll: c.Hold == HoldAlways, Interrupt: s.grip.interrupt, Now: s.now,
 	})
@@ -339,7 +339,7 @@ func (s *Session) Read(e *event.Event) error {
 
 // Totals is what a recording has to report at its end.
 type Totals struct {
-	kernel.Counters
+	uprobe.Counters
 	// Late counts the times that a process was armed while it ran on.
 	Late int
 	// Unarmed has a sentence for each probe that was never armed.

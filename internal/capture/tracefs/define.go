@@ -14,7 +14,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/arch"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
@@ -33,7 +33,7 @@ type definer struct {
 	*Request
 	Options
 	module *module.Module
-	finder *place.Finder
+	finder *locspec.Finder
 	path   string
 	events []Event
 	noted  map[string]bool
@@ -48,7 +48,7 @@ func Define(r *Request, m *module.Module, o Options) ([]Event, error) {
 	if d.path, err = kernelPath(m.Path()); err != nil {
 		return nil, err
 	}
-	if d.finder, err = place.NewFinder(m); err != nil {
+	if d.finder, err = locspec.NewFinder(m); err != nil {
 		return nil, err
 	}
 	resolver := resolve.New(m)
@@ -93,12 +93,12 @@ func kernelPath(file string) (string, error) {
 
 // takesKernelReturn reports whether the kernel may replace the return address
 // at every place. Go's runtime and an unwinder for exceptions both die of that.
-func (d *definer) takesKernelReturn(places []place.Place) bool {
-	mayUnwind := func(at place.Place) bool {
+func (d *definer) takesKernelReturn(places []locspec.Place) bool {
+	mayUnwind := func(at locspec.Place) bool {
 		unwinds := strings.HasPrefix(at.Symbol, "_Z") || strings.HasPrefix(at.Symbol, "_R") ||
 			at.Function.Valid() && slices.Contains([]debuginfo.Language{debuginfo.LangCPP, debuginfo.LangRust}, at.Function.Unit().Language())
 		body := d.finder.BodyAt(at.PC)
-		return unwinds && at.Form != place.Inlined && (body == nil || slices.ContainsFunc(body.Insts, func(in arch.Inst) bool {
+		return unwinds && at.Form != locspec.Inlined && (body == nil || slices.ContainsFunc(body.Insts, func(in arch.Inst) bool {
 			return in.Flow == arch.Call || in.Flow == arch.IndirectJump || in.Flow == arch.LinkedJump || in.Flow.IsDirect() && !body.Contains(in.Target)
 		}))
 	}

@@ -92,7 +92,7 @@ const (
 	Damage
 	// OpenCalls says that Callers has a pair for each instrumented call that is
 	// open, innermost first: the function, and its return address or else 0. There
-	// are at most MaxOpenCalls pairs. Package names clears it, so it is never stored.
+	// are at most MaxOpenCalls pairs. Package symbolicate clears it, so it is never stored.
 	OpenCalls
 )
 
@@ -122,7 +122,7 @@ type Event struct {
 	Data []byte
 
 	// A source gives a stack as Thread or as Callers, both valid until the next
-	// Read. Package names turns either into Stack; files and views use only that.
+	// Read. Package symbolicate turns either into Stack; files and views use only that.
 	Thread  *Thread
 	Callers []addr.Runtime // innermost first: the current address, then return addresses
 	Stack   *Stack
@@ -130,7 +130,7 @@ type Event struct {
 	Steps   *Steps   // Run
 	Mapping *Mapping // Map, Unmap
 	// Text is a Note's. If that has Callers, they are the functions that a thread
-	// has open, whose names package names adds to the text.
+	// has open, whose names package symbolicate adds to the text.
 	Text string
 }
 

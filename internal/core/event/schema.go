@@ -23,7 +23,7 @@ type Schema struct {
 	Offset  addr.Offset // in Object
 
 	// ByAddress says that only each event's Addr tells the place, as for samples
-	// and instrumented calls. Package names swaps in a schema for the function
+	// and instrumented calls. Package symbolicate swaps in a schema for the function
 	// there, which takes the function as its Name if it had none.
 	ByAddress bool
 

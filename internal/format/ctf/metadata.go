@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/format/ctf/tsdl"
 )
@@ -65,7 +65,7 @@ func findTraces(root string, found func(folder string) error) error {
 }
 
 func isMetadata(path string) bool {
-	head, err := regular.Read(path, int64(len(textSignature)))
+	head, err := safefile.Read(path, int64(len(textSignature)))
 	_, packed := packetOrder(head)
 	return err == nil && (packed || string(head) == textSignature || bytes.HasPrefix(head, []byte(jsonSeparator)))
 }
@@ -146,7 +146,7 @@ func (c *clock) time(ticks uint64) event.Time {
 
 func loadTrace(folder string) (*trace, error) {
 	path := filepath.Join(folder, metadataName)
-	data, err := regular.Read(path, maxMetadata+1)
+	data, err := safefile.Read(path, maxMetadata+1)
 	if err != nil {
 		return nil, err
 	}

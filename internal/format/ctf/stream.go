@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 )
 
@@ -35,7 +35,7 @@ type file struct {
 func (f *file) indexedSize() uint64 {
 	const indexMagic, maxIndex = 0xc1f1dcc1, 16 << 20
 	folder, name := filepath.Split(f.path)
-	data, _ := regular.Read(filepath.Join(folder, "index", name+".idx"), maxIndex) // An index is optional.
+	data, _ := safefile.Read(filepath.Join(folder, "index", name+".idx"), maxIndex) // An index is optional.
 	c := wire.New(data, true)
 	magic, _, entrySize := c.U32(), c.U64(), uint64(c.U32())
 	if magic != indexMagic || entrySize < 16 || uint64(c.Len()) < entrySize {
@@ -90,7 +90,7 @@ func (s *stream) load(size uint64) error {
 	}
 	s.data = s.data[:size]
 	s.setBounds()
-	opened, err := regular.Open(f.path)
+	opened, err := safefile.Open(f.path)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 )
 
 // `perf record --threads` and `--kcore` write a folder. Its file "data" has the
@@ -20,7 +20,7 @@ const maxFolderFiles = 1 << 14
 type closedFile string
 
 func (path closedFile) ReadAt(p []byte, offset int64) (int, error) {
-	f, err := regular.Open(string(path))
+	f, err := safefile.Open(string(path))
 	if err != nil {
 		return 0, err
 	}

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 )
 
@@ -77,7 +77,7 @@ func (l *lazy[T]) get(compute func() T) T {
 
 // Open maps the file at path. It refuses all but regular files.
 func Open(path string) (*File, error) {
-	file, err := regular.Open(path)
+	file, err := safefile.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func OpenFile(file *os.File, name string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := regular.Check(name, info.Mode()); err != nil {
+	if err := safefile.Check(name, info.Mode()); err != nil {
 		return nil, err
 	}
 	if info.Size() == 0 {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/core/regular"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 )
 
 // maxLinks is how many symbolic links one path may pass through, as in the kernel.
@@ -22,7 +22,7 @@ const maxLinks = 40
 // refused without being opened. An empty root is sonde's own.
 func OpenIn(root, path string) (*os.File, error) {
 	if root == "" {
-		return regular.Open(path)
+		return safefile.Open(path)
 	}
 	handle, _, err := resolveIn(root, path)
 	if err != nil {
@@ -33,7 +33,7 @@ func OpenIn(root, path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := regular.Check(path, info.Mode()); err != nil {
+	if err := safefile.Check(path, info.Mode()); err != nil {
 		return nil, err
 	}
 	// Opening through the handle gives the very file that was checked.

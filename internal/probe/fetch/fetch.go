@@ -21,7 +21,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/object/types"
-	"github.com/sonde-trace/sonde/internal/probe/fetch/abi"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
-	"github.com/sonde-trace/sonde/internal/probe/fetch/abi"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/object/types"
-	"github.com/sonde-trace/sonde/internal/probe/fetch/abi"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/fetch/abi"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/object/types"
-	"github.com/sonde-trace/sonde/internal/probe/fetch/abi"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 

@@ -10,14 +10,14 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/gotab"
 	"github.com/sonde-trace/sonde/internal/probe/arch"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 const reasonTailCall = "the call ended in an indirect tail call"
 
 // addCall plans a function's entry together with its exits.
-func (pl *planner) addCall(at *place.Place, body *arch.Body) error {
+func (pl *planner) addCall(at *locspec.Place, body *arch.Body) error {
 	fast := pl.options.FastReturns
 	if fast && at.Go {
 		return errors.New("--fast-returns would crash a Go program when its stack grows; leave the flag out")
@@ -56,7 +56,7 @@ func (pl *planner) addCall(at *place.Place, body *arch.Body) error {
 }
 
 // position locates a call at its entry and at its exits alike.
-func (pl *planner) position(at *place.Place) plan.Position {
+func (pl *planner) position(at *locspec.Place) plan.Position {
 	p := pl.finder.Text.Position(false)
 	if _, stackTop := pl.task(at.PC); stackTop != nil {
 		p.Frame = plan.Binary(plan.OpSub, p.Frame, stackTop)
@@ -64,7 +64,7 @@ func (pl *planner) position(at *place.Place) plan.Position {
 	return p
 }
 
-func (pl *planner) exits(at *place.Place, body *arch.Body, values *fetch.Call, position plan.Position) ([]plan.Exit, error) {
+func (pl *planner) exits(at *locspec.Place, body *arch.Body, values *fetch.Call, position plan.Position) ([]plan.Exit, error) {
 	ways, err := pl.waysOut(body)
 	switch {
 	case pl.options.FastReturns && (err == nil && len(ways) == 0 || at.PC == pl.module.ELF().Entry):
@@ -136,7 +136,7 @@ func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 }
 
 // addIndirect plans to watch what an indirect function's resolver returns.
-func (pl *planner) addIndirect(at *place.Place, body *arch.Body) error {
+func (pl *planner) addIndirect(at *locspec.Place, body *arch.Body) error {
 	ways, err := pl.waysOut(body)
 	if err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
@@ -21,7 +21,7 @@ func (r refusal) Error() string { return string(r) }
 const noReturnWhenInlined refusal = "an inlined copy has no return"
 
 // copies counts inlined copies. One can start in several places.
-func copies(places []place.Place) string {
+func copies(places []locspec.Place) string {
 	type call struct {
 		die    debuginfo.DIE // none in a stripped Go program
 		caller string
@@ -29,7 +29,7 @@ func copies(places []place.Place) string {
 	}
 	distinct := map[call]bool{}
 	for _, at := range places {
-		if at.Form == place.Inlined {
+		if at.Form == locspec.Inlined {
 			distinct[call{at.Function, at.Schema.InlinedIn, at.Schema.CallLine}] = true
 		}
 	}
@@ -39,7 +39,7 @@ func copies(places []place.Place) string {
 	return fmt.Sprintf("%d copies", len(distinct))
 }
 
-func onlyInlined(p *spec.Probe, places []place.Place) error {
+func onlyInlined(p *spec.Probe, places []locspec.Place) error {
 	message := fmt.Sprintf("%s exists only inlined (%s), so it has no return to probe", p.Location.Name, copies(places))
 	if call := places[len(places)-1].Schema; call.CallLine > 0 {
 		message += fmt.Sprintf("; try the line after a call: %s:%d", path.Base(call.CallFile), call.CallLine+1)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/probe/arch"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -20,7 +20,7 @@ const reasonShadowStack = "a probe on a call can crash a program that has a shad
 // run is the straight run of instructions along which a site may move.
 type run struct {
 	*planner
-	at   *place.Place
+	at   *locspec.Place
 	body *arch.Body
 	// pc is where the values are planned for, and atEntry says that the state
 	// there is that of the function's entry.
@@ -28,13 +28,13 @@ type run struct {
 	atEntry bool
 }
 
-func (pl *planner) newRun(at *place.Place, body *arch.Body) run {
+func (pl *planner) newRun(at *locspec.Place, body *arch.Body) run {
 	r := run{planner: pl, at: at, body: body, pc: at.PC, atEntry: at.AtEntry}
-	if at.Go && at.AtEntry && at.Form != place.Exact {
+	if at.Go && at.AtEntry && at.Form != locspec.Exact {
 		r.pc = body.AfterStackCheck()
 	}
 	// Long alignment has a prefix that the kernel refuses.
-	for in := pl.finder.Text.At(r.pc); in.Padding && in.Refused != "" && at.Form != place.Exact && body.Contains(in.Next()); {
+	for in := pl.finder.Text.At(r.pc); in.Padding && in.Refused != "" && at.Form != locspec.Exact && body.Contains(in.Next()); {
 		r.pc = in.Next()
 		in = pl.finder.Text.At(r.pc)
 	}
@@ -66,9 +66,9 @@ func (r run) steps(yield func(arch.Inst, *arch.Drift) bool) {
 
 // toPrologueEnd finds the end of the prologue, if that is wanted and provably
 // runs once per call.
-func (r run) toPrologueEnd(wanted bool) (place.Place, *arch.Drift, bool) {
-	if !wanted || !r.atEntry || r.at.Form == place.Exact || r.at.Form == place.Inlined {
-		return place.Place{}, nil, false
+func (r run) toPrologueEnd(wanted bool) (locspec.Place, *arch.Drift, bool) {
+	if !wanted || !r.atEntry || r.at.Form == locspec.Exact || r.at.Form == locspec.Inlined {
+		return locspec.Place{}, nil, false
 	}
 	if end, ok := r.finder.PrologueEnd(r.at); ok {
 		for in, drift := range r.steps {
@@ -78,13 +78,13 @@ func (r run) toPrologueEnd(wanted bool) (place.Place, *arch.Drift, bool) {
 			}
 		}
 	}
-	return place.Place{}, nil, false
+	return locspec.Place{}, nil, false
 }
 
 // passesAnother reports whether another probe's place lies in the run up to last.
 func (r run) passesAnother(last addr.Linked) bool {
 	from := r.at.PC
-	if r.at.Form != place.Entry {
+	if r.at.Form != locspec.Entry {
 		from++
 	}
 	i, _ := slices.BinarySearch(r.interior, from)
@@ -102,8 +102,8 @@ func (r run) settle(planned plan.Call) (plan.Call, error) {
 	refused := ""
 	for in, drift := range r.steps {
 		refused = cmp.Or(refused, in.Refused)
-		if best != nil && (r.at.Form != place.Entry || r.options.Stay || best.Emulated || drift.MayFault) ||
-			planned.Fast && !drift.SameStackPointer() || refused != "" && r.at.Form == place.Exact {
+		if best != nil && (r.at.Form != locspec.Entry || r.options.Stay || best.Emulated || drift.MayFault) ||
+			planned.Fast && !drift.SameStackPointer() || refused != "" && r.at.Form == locspec.Exact {
 			break
 		}
 		if in.Refused != "" || best != nil && !in.Emulated {
@@ -169,7 +169,7 @@ func (r run) onlyWayTo(last addr.Linked, drift *arch.Drift) bool {
 // addRepeats adds the instructions that lead to a start again within one call.
 func (r run) addRepeats(start *plan.Start) error {
 	edges := r.at.Repeats
-	if r.at.Form == place.Entry || r.pc != r.at.PC {
+	if r.at.Form == locspec.Entry || r.pc != r.at.PC {
 		edges = arch.Taking(r.body.JumpsTo(r.pc))
 	}
 	for _, edge := range edges {

@@ -1,6 +1,6 @@
 // Package resolve turns a probe and a module into a plan.
 //
-// Package place says where the probe's location lies and package fetch how its
+// Package locspec says where the probe's location lies and package fetch how its
 // values are read there. This one picks the instructions that take the probe:
 // one that the kernel accepts, a cheap one where that provably changes nothing,
 // and for a return every way out of the function.
@@ -18,13 +18,13 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
 // ErrNotFound means that a module does not define a probe's location. Another may.
-var ErrNotFound = place.ErrNotFound
+var ErrNotFound = locspec.ErrNotFound
 
 // Options are the settings of a run that shape its plans.
 type Options struct {
@@ -47,14 +47,14 @@ type Resolver struct {
 	module *module.Module
 
 	mu     sync.Mutex
-	finder *place.Finder
+	finder *locspec.Finder
 	found  map[*spec.Probe]answer
 	// interior holds, sorted, the places of the probes in found that are not entries.
 	interior []addr.Linked
 }
 
 type answer struct {
-	*place.Found
+	*locspec.Found
 	err error
 }
 
@@ -67,14 +67,14 @@ func (r *Resolver) use(work func() error) (err error) {
 	defer r.mu.Unlock()
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &err)
 	if r.finder == nil {
-		if r.finder, err = place.NewFinder(r.module); err != nil {
+		if r.finder, err = locspec.NewFinder(r.module); err != nil {
 			return err
 		}
 	}
 	return work()
 }
 
-func (r *Resolver) find(p *spec.Probe) (*place.Found, error) {
+func (r *Resolver) find(p *spec.Probe) (*locspec.Found, error) {
 	a, ok := r.found[p]
 	if ok {
 		return a.Found, a.err
@@ -82,7 +82,7 @@ func (r *Resolver) find(p *spec.Probe) (*place.Found, error) {
 	a.Found, a.err = r.finder.Find(p)
 	if r.found[p] = a; a.err == nil {
 		for i := range a.Places {
-			if at := &a.Places[i]; at.Form != place.Entry {
+			if at := &a.Places[i]; at.Form != locspec.Entry {
 				r.interior = append(r.interior, at.PC)
 			}
 		}
@@ -92,7 +92,7 @@ func (r *Resolver) find(p *spec.Probe) (*place.Found, error) {
 }
 
 // Places returns the spots that a probe's location means, by address.
-func (r *Resolver) Places(p *spec.Probe) (places []place.Place, err error) {
+func (r *Resolver) Places(p *spec.Probe) (places []locspec.Place, err error) {
 	err = r.use(func() error {
 		found, err := r.find(p)
 		if err == nil {
@@ -104,7 +104,7 @@ func (r *Resolver) Places(p *spec.Probe) (places []place.Place, err error) {
 }
 
 // Sources returns the source files or functions that a probe's location names.
-func (r *Resolver) Sources(p *spec.Probe) (sources []place.Source, err error) {
+func (r *Resolver) Sources(p *spec.Probe) (sources []locspec.Source, err error) {
 	err = r.use(func() error {
 		if sources = r.finder.Sources(p); len(sources) == 0 {
 			return ErrNotFound
@@ -137,7 +137,7 @@ func (r *Resolver) Plan(p *spec.Probe, o Options) (result *plan.Plan, err error)
 // address in this module that its resolver returned.
 func (r *Resolver) Implementation(p *spec.Probe, name string, at addr.Linked, o Options) (result *plan.Plan, err error) {
 	err = r.use(func() error {
-		result, err = r.planFound(p, &place.Found{Places: []place.Place{r.finder.EntryAt(at, name, p)}}, o)
+		result, err = r.planFound(p, &locspec.Found{Places: []locspec.Place{r.finder.EntryAt(at, name, p)}}, o)
 		return err
 	})
 	return result, err
@@ -156,7 +156,7 @@ type planner struct {
 // maxNotes bounds the notes of one probe, which may have thousands of sites.
 const maxNotes = 8
 
-func (r *Resolver) planFound(p *spec.Probe, found *place.Found, o Options) (*plan.Plan, error) {
+func (r *Resolver) planFound(p *spec.Probe, found *locspec.Found, o Options) (*plan.Plan, error) {
 	pl := &planner{
 		Resolver: r, probe: p, options: o, notes: map[string]bool{},
 		values: fetch.NewPlanner(p, r.module, o.Limits),

@@ -10,20 +10,20 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/probe/arch"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
-	"github.com/sonde-trace/sonde/internal/probe/place"
+	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 // add plans one place.
-func (pl *planner) add(at *place.Place) error {
+func (pl *planner) add(at *locspec.Place) error {
 	if pl.module.ELF().IsWritable(at.PC) {
 		return refusal("its code is in a writable segment, where the kernel sets no probes")
 	}
-	if at.Form == place.USDT {
+	if at.Form == locspec.USDT {
 		return pl.addUSDT(at)
 	}
 	body := pl.finder.BodyAt(at.PC)
-	if body != nil && (at.Form == place.Entry || at.Form == place.Indirect) && body.Entry != at.PC {
+	if body != nil && (at.Form == locspec.Entry || at.Form == locspec.Indirect) && body.Entry != at.PC {
 		body = pl.finder.Decode(at.PC, body.Ranges) // A second entry into a function written in assembly.
 	}
 	if body == nil {
@@ -35,15 +35,15 @@ func (pl *planner) add(at *place.Place) error {
 		}
 		return refusal("no instruction is known to start there")
 	}
-	returns := at.AtEntry && at.Kind() == event.Call && at.Form != place.Inlined
+	returns := at.AtEntry && at.Kind() == event.Call && at.Form != locspec.Inlined
 	switch {
-	case at.Form == place.Indirect && pl.probe.Location.Name == "*" && pl.module.DWARF() != nil:
+	case at.Form == locspec.Indirect && pl.probe.Location.Name == "*" && pl.module.DWARF() != nil:
 		return nil // Each implementation is a match in its own right.
-	case at.Form == place.Indirect:
+	case at.Form == locspec.Indirect:
 		return pl.addIndirect(at, body)
 	case returns && (pl.probe.Return || pl.options.Durations):
 		return pl.addCall(at, body)
-	case pl.probe.Return && at.Form == place.Inlined:
+	case pl.probe.Return && at.Form == locspec.Inlined:
 		return noReturnWhenInlined
 	case pl.probe.Return:
 		return pl.probe.Errorf(pl.probe.Location.Span, "only a function has a %%return, and none starts here")
@@ -51,7 +51,7 @@ func (pl *planner) add(at *place.Place) error {
 	return pl.addHit(at, body)
 }
 
-func (pl *planner) addUSDT(at *place.Place) error {
+func (pl *planner) addUSDT(at *locspec.Place) error {
 	in := pl.finder.Text.At(at.PC)
 	if !in.Padding {
 		return refusal("its note points at an instruction that is not a nop")
@@ -76,7 +76,7 @@ func (pl *planner) addUSDT(at *place.Place) error {
 	return nil
 }
 
-func (pl *planner) addHit(at *place.Place, body *arch.Body) error {
+func (pl *planner) addHit(at *locspec.Place, body *arch.Body) error {
 	values, err := pl.values.Values(at.Point)
 	if err != nil {
 		return err
@@ -111,7 +111,7 @@ func missing(v *fetch.Values) int {
 }
 
 // start returns a place's start, with no instruction chosen yet.
-func (pl *planner) start(at *place.Place, values *fetch.Values) plan.Start {
+func (pl *planner) start(at *locspec.Place, values *fetch.Values) plan.Start {
 	pl.note(values.Notes...)
 	schema := at.Schema
 	schema.Fields = values.Fields

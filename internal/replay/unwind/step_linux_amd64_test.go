@@ -13,7 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
@@ -83,7 +83,7 @@ type tracee struct {
 	// shadow holds the callers, outermost first. Each lasts until the stack
 	// pointer passes its slot.
 	shadow []caller
-	layout space.Layout
+	layout addrspace.Layout
 }
 
 type caller struct {

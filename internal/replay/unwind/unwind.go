@@ -12,7 +12,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
 
 // Step is one physical frame.
@@ -48,7 +48,7 @@ type Unwinder struct {
 const cacheBits = 12
 
 type cachedRule struct {
-	layout space.Layout
+	layout addrspace.Layout
 	step   Step
 	rule   *rule
 }
@@ -61,7 +61,7 @@ func New(arch addr.Arch, open func(*event.Mapping) (*Binary, uint64)) *Unwinder 
 
 // Walk appends a thread's frames, innermost first. It also returns why they end
 // before the thread's first function, or "" if they do not.
-func (u *Unwinder) Walk(steps []Step, layout space.Layout, t *event.Thread) ([]Step, string) {
+func (u *Unwinder) Walk(steps []Step, layout addrspace.Layout, t *event.Thread) ([]Step, string) {
 	if u.arch != addr.AMD64 && u.arch != addr.ARM64 {
 		return steps, "stacks of this architecture cannot be unwound"
 	}
@@ -95,7 +95,7 @@ func (u *Unwinder) Walk(steps []Step, layout space.Layout, t *event.Thread) ([]S
 	return steps, cutDamaged
 }
 
-func (u *Unwinder) ruleAt(layout space.Layout, s Step) *rule {
+func (u *Unwinder) ruleAt(layout addrspace.Layout, s Step) *rule {
 	slot := &u.recent[uint64(s.PC)*0x9e3779b97f4a7c15>>(64-cacheBits)]
 	if slot.step != s || slot.layout != layout || slot.rule == nil {
 		*slot = cachedRule{layout, s, u.findRule(layout, s)}
@@ -109,7 +109,7 @@ var (
 	returnProbe = &rule{ends: true, cut: cutReturnProbe}
 )
 
-func (u *Unwinder) findRule(layout space.Layout, s Step) *rule {
+func (u *Unwinder) findRule(layout addrspace.Layout, s Step) *rule {
 	m := layout.At(s.PC)
 	if m == nil && s.IsReturn {
 		m = layout.At(s.PC - 1)
@@ -126,7 +126,7 @@ func (u *Unwinder) findRule(layout space.Layout, s Step) *rule {
 	switch {
 	case b != nil && b.file.Arch == u.arch:
 		return b.ruleAt(addr.Linked(uint64(s.PC)-bias), s.IsReturn)
-	case b == nil && space.IsAnonymous(m):
+	case b == nil && addrspace.IsAnonymous(m):
 		return framePointerRule(u.arch)
 	}
 	return noFile

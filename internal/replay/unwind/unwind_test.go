@@ -8,7 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/replay/space"
+	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
@@ -24,7 +24,7 @@ func threadOf(arch addr.Arch, pc, fp uint64, words ...uint64) *event.Thread {
 }
 
 func TestCodeWithoutAFile(t *testing.T) {
-	layout := space.Layout{}.
+	layout := addrspace.Layout{}.
 		With(&event.Mapping{Start: 0x1000, End: 0x2000}).
 		With(&event.Mapping{Start: 0x2000, End: 0x3000, Path: "/gone.so"}).
 		With(&event.Mapping{Start: 0x3000, End: 0x4000, Path: "[uprobes]"})
@@ -86,7 +86,7 @@ leaf:	.cfi_startproc
 	const signature = 0x2a << 48
 	thread := threadOf(addr.ARM64, entry+24, 0, 0, signature|entry+4, 0, 0)
 	thread.Regs[addr.ARM64LR] = entry + 20
-	got, cut := u.Walk(nil, space.Layout{}.With(&event.Mapping{End: 1 << 32, Path: "/a"}), thread)
+	got, cut := u.Walk(nil, addrspace.Layout{}.With(&event.Mapping{End: 1 << 32, Path: "/a"}), thread)
 	if at := addr.Runtime(entry); !slices.Equal(got, []Step{{at + 24, false}, {at + 20, true}, {at + 4, true}}) || cut != "" {
 		t.Errorf("got %v, cut %q, with the entry at %d", got, cut, entry)
 	}

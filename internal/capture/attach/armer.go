@@ -1,0 +1,323 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/procwatch"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
+	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
+)
+
+// Options says what an [Armer] works with.
+type Options struct {
+	// Planner has checked the probes. The armer is its only user from now on.
+	Planner  *Planner
+	Engine   *uprobe.Engine
+	Follower *procwatch.Follower
+	// Unloads watches the loader even where no probe needs it, so that the
+	// follower learns of each dlclose, and opens each library while it is there.
+	Unloads bool
+	// HoldAll keeps holding even a program that is known to dislike ptrace.
+	HoldAll bool
+	// Interrupt pauses a held thread. It may block.
+	Interrupt func(tid int32)
+	// Now gives the time on the clock of notices.
+	Now func() event.Time
+}
+
+// Armer keeps the probes armed. It is safe for concurrent use.
+//
+// It hears of a change twice: from the follower's records, and for a held
+// process from the pause. Every entry point first catches up with the records,
+// so that the two agree on the order of things.
+type Armer struct {
+	options  Options
+	planner  *Planner
+	engine   *uprobe.Engine
+	follower *procwatch.Follower
+
+	mu        sync.Mutex
+	processes map[int32]*process
+	everyone  *process // stands for all processes, if they are the scope
+	units     map[unitKey]*unit
+	resolvers []*plan.Indirect // by tag, from 1
+	paused    map[int32]pause  // by thread
+	armed     map[int]bool     // by probe
+	late      atomic.Int64
+	starting  bool
+	running   []*process // while starting: those that everyone stands for
+	failure   error      // the first, while starting
+	stopped   bool
+	writes    *os.File // an inotify instance, or nil
+	writesFD  int
+}
+
+type process struct {
+	pid   int32
+	links []*link
+	// recent are the files that it has mapped since the last look, and may have
+	// dropped again.
+	recent []*event.Mapping
+	// code has, by handle, where each file's code was last seen to be mapped.
+	code map[string]event.Mapping
+	held bool
+	// leaderless says that the main thread has exited.
+	leaderless bool
+	// shy says that the process is not to be held once its libraries are loaded.
+	shy bool
+	// gained says that probes were added since settle last looked.
+	gained bool
+}
+
+// New returns an armer with no processes.
+func New(o Options) *Armer {
+	return &Armer{
+		options: o, planner: o.Planner, engine: o.Engine, follower: o.Follower,
+		processes: map[int32]*process{}, units: map[unitKey]*unit{}, paused: map[int32]pause{}, armed: map[int]bool{},
+	}
+}
+
+// fail reports whether there is an error, and sees that the user learns of it.
+func (a *Armer) fail(err error) bool {
+	switch {
+	case err == nil:
+	case !a.starting:
+		a.planner.say("warning: not armed: " + err.Error())
+	case a.failure == nil:
+		a.failure = err
+	}
+	return err != nil
+}
+
+// Start arms the images that the planner has checked. running says that they
+// are of running processes, and held that those are held.
+func (a *Armer) Start(images []Image, running, held bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.starting = true
+	defer func() { a.starting, a.running = false, nil }()
+	for _, image := range images {
+		p := &process{pid: image.PID, held: held, code: map[string]event.Mapping{}}
+		if image.PID == 0 {
+			a.everyone, a.running = p, a.allRunning()
+		} else {
+			a.processes[p.pid] = p
+		}
+		choices := a.planner.chooseAhead(image.Objects)
+		a.planner.noteReplaced(image.PID, choices, image.Objects)
+		switch {
+		case image.PID == 0:
+			a.armEveryone(choices)
+		case running:
+			a.lookAt(p, func(*proc.Process) ([]proc.Object, error) { return image.Objects, nil })
+		default:
+			a.checkShy(p, image.Objects)
+			a.watchLoader(p, choices, image.Objects)
+			a.watchCatches(p, choices, image.Objects)
+		}
+		for _, c := range choices {
+			a.armChoice(p, c, false)
+		}
+		if running {
+			a.mendInPlace(p) // For its warning.
+		}
+		p.gained = false
+	}
+	return a.failure
+}
+
+// armEveryone arms files for all processes.
+func (a *Armer) armEveryone(choices []choice) {
+	a.dropRewritten()
+	for _, c := range choices {
+		a.watchWrites(c.file)
+		u := a.armChoice(a.everyone, c, true)
+		if u == nil || len(u.plan.Indirect) == 0 {
+			continue
+		}
+		pids, _ := proc.List()
+		for _, pid := range pids {
+			if target, err := proc.Open(pid); err == nil {
+				objects, _ := target.Objects(a.planner.Files)
+				a.armBound(a.everyone, target, u, objects)
+				target.Close()
+			}
+		}
+	}
+}
+
+// armChoice arms those of a file's probes that the process lacks, and returns
+// their unit, or nil.
+func (a *Armer) armChoice(p *process, c choice, mapped bool) *unit {
+	missing := slices.DeleteFunc(slices.Clone(c.probes), func(probe int) bool {
+		return slices.ContainsFunc(p.links, func(l *link) bool { return l.file == c.file && slices.Contains(l.probes, probe) }) ||
+			a.mustWait(p, c.file, probe, mapped)
+	})
+	if len(missing) == 0 {
+		return nil
+	}
+	u := a.probeUnit(choice{c.file, missing})
+	a.attach(p, u, mapped)
+	return u
+}
+
+// look brings a process's links into line with what it has mapped now.
+func (a *Armer) look(p *process) {
+	a.lookAt(p, func(target *proc.Process) ([]proc.Object, error) { return target.Objects(a.planner.Files) })
+}
+
+func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object, error)) {
+	var objects []proc.Object
+	target, err := proc.Open(p.pid)
+	if err == nil {
+		defer target.Close()
+		if objects, err = objectsOf(target); err != nil && !target.Alive() {
+			err = proc.ErrGone
+		}
+		if target.MainThreadExited() {
+			a.checkMainThread(p)
+		}
+	}
+	if !errors.Is(err, proc.ErrGone) {
+		a.fail(err)
+	}
+	p.noteCode(objects)
+	isMapped := func(f *file) bool {
+		return slices.ContainsFunc(objects, func(o proc.Object) bool { return o.Handle == f.object.Handle })
+	}
+	candidates := slices.Clone(objects)
+	for _, m := range p.recent {
+		if !slices.ContainsFunc(candidates, func(o proc.Object) bool { return o.Handle == m.Handle }) {
+			candidates = append(candidates, proc.Object{Mapping: *m})
+		}
+	}
+	p.recent = nil
+	choices := a.planner.choose(candidates)
+	p.detach(func(l *link) bool {
+		wasMapped := l.mapped
+		l.mapped = isMapped(l.file)
+		// On overlayfs, a chmod since the link was made has put a copy in the file's place.
+		misplaced := !wasMapped && len(l.probes) > 0 && a.lacksBreakpoint(p, l, sampleSites)
+		unloaded := !l.mapped && ambiguousSemaphore(l.plan) != 0
+		return misplaced || unloaded || l.mapped && isOutranked(l, choices) || a.planner.Files.Rewritten(l.file.object.Handle)
+	})
+	a.checkShy(p, objects)
+	a.watchLoader(p, choices, objects)
+	a.watchCatches(p, choices, objects)
+	for _, c := range choices {
+		if u := a.armChoice(p, c, isMapped(c.file)); u != nil && len(u.plan.Indirect) > 0 && target != nil {
+			a.armBound(p, target, u, objects)
+		}
+	}
+	for _, l := range p.links {
+		if l.mapped && !l.verified {
+			a.verify(p, l)
+		}
+	}
+}
+
+func (p *process) noteCode(objects []proc.Object) {
+	for _, o := range slices.Backward(objects) { // The first of several copies is the one in use.
+		p.code[o.Handle] = o.Mapping
+	}
+}
+
+// isOutranked reports whether one of a link's probes now belongs in another
+// file instead, as after an exec.
+func isOutranked(l *link, choices []choice) bool {
+	return slices.ContainsFunc(l.probes, func(probe int) bool {
+		here, elsewhere := false, false
+		for _, c := range choices {
+			if slices.Contains(c.probes, probe) {
+				here, elsewhere = here || c.file == l.file, elsewhere || c.file != l.file
+			}
+		}
+		return elsewhere && !here
+	})
+}
+
+// watchLoader watches a process's loader, unless nothing that it loads matters.
+func (a *Armer) watchLoader(p *process, choices []choice, objects []proc.Object) {
+	if len(objects) == 0 {
+		return
+	}
+	needed := a.options.Unloads
+	for probe, s := range a.planner.Probes {
+		inMain := slices.ContainsFunc(choices, func(c choice) bool {
+			return c.file.object.Handle == objects[0].Handle && slices.Contains(c.probes, probe)
+		})
+		needed = needed || s.Object == "*" || !inMain
+	}
+	if !needed {
+		return
+	}
+	// A static program that can dlopen has a loader of its own.
+	i := max(0, slices.IndexFunc(objects, func(o proc.Object) bool { return o.Loader }))
+	if f, err := a.planner.open(&objects[i]); err == nil {
+		a.attach(p, a.loaderUnit(f), true)
+	}
+}
+
+// settle counts what a process gained as late, unless it was paused meanwhile.
+func (a *Armer) settle(p *process, paused bool) {
+	if p.gained && !paused {
+		a.late.Add(1)
+	}
+	p.gained = false
+}
+
+// Stop removes every probe.
+func (a *Armer) Stop() {
+	a.mu.Lock()
+	a.catchUp()
+	a.stopped = true
+	for _, p := range a.processes {
+		for _, l := range p.links {
+			a.verify(p, l)
+		}
+	}
+	a.mu.Unlock()
+	a.engine.DetachAll()
+	_ = a.writes.Close() // It may be nil.
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.mendAll()
+}
+
+// Late returns how many times that probes were armed in a process that may
+// already have passed them.
+func (a *Armer) Late() int { return int(a.late.Load()) }
+
+// Unarmed returns a sentence for each probe that has never been armed.
+func (a *Armer) Unarmed() (sentences []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.planner.warnOfFiles()
+	for probe, p := range a.planner.Probes {
+		why := "no loaded object defined it"
+		switch miss := a.planner.misses[probe]; {
+		case a.armed[probe]:
+			continue
+		case a.planner.wasPlanned(probe):
+			why = "see the warnings above"
+			for _, f := range a.planner.files {
+				if ambiguousSemaphore(f.plans[probe].plan) != 0 {
+					why = "its file was never loaded, or else " + plan.SemaphoreAdvice
+				}
+			}
+		case miss != nil:
+			why = miss.Error()
+		case p.Object != "*":
+			why = "no object named " + p.Object + " was loaded"
+		}
+		sentences = append(sentences, fmt.Sprintf("'%s' was never armed: %s", p.Text, why))
+	}
+	return sentences
+}

@@ -1,0 +1,146 @@
+package attach
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+
+	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/object/elffile"
+)
+
+// A program may copy its own code, as servers do to put it on huge pages. The
+// copy has the breakpoints too, but the kernel does not know them there: it
+// would end the program at the first, and never removes them. So they are taken
+// out of the copy at that first hit, or else when the recording ends.
+
+// Trapped reports whether a thread has met a copy of a breakpoint at an address.
+// The copy's code is then as it should be.
+func (a *Armer) Trapped(tid int32, at addr.Runtime) (mended bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.catchUp()
+	a.withCopies(tid, func(p *process, c copies) {
+		for f, sites := range p.sites() {
+			for _, site := range sites {
+				if start := at - addr.Runtime(site); !mended && c.hold(f, start, site) {
+					mended = a.mend(c, f, start, sites)
+				}
+			}
+		}
+	})
+	return mended
+}
+
+// mendAll looks for copies that have taken the place of a file's own mapping.
+func (a *Armer) mendAll() {
+	for _, p := range a.processes {
+		a.mendInPlace(p)
+	}
+}
+
+func (a *Armer) mendInPlace(p *process) {
+	for f, sites := range p.sites() {
+		m, ok := p.code[f.object.Handle]
+		start := m.Start - addr.Runtime(m.Offset)
+		covered := ok && m.Offset <= sites[0] && start+addr.Runtime(sites[len(sites)-1]) < m.End
+		if ok && (!covered || !proc.StillMaps(p.pid, &m)) {
+			a.withCopies(p.pid, func(_ *process, c copies) { a.mend(c, f, start, sites) })
+		}
+	}
+}
+
+// mend restores those of a file's sites that have been copied. start is where
+// the copy would have the file's first byte.
+func (a *Armer) mend(c copies, f *file, start addr.Runtime, sites []addr.Offset) (whole bool) {
+	whole = true
+	for _, site := range sites {
+		if c.hold(f, start, site) {
+			a.planner.say(fmt.Sprintf("warning: pid %d runs a copy of the code of %s, such as one on huge pages, where probes cannot fire", c.pid, f.object.Path))
+			whole = c.restore(f, start, site) && whole
+		}
+	}
+	return whole
+}
+
+// sites returns the offsets of a process's breakpoints in each file, in order.
+func (p *process) sites() map[*file][]addr.Offset {
+	all := map[*file][]addr.Offset{}
+	for _, l := range p.links {
+		if own := l.sites(); len(own) > 0 {
+			all[l.file] = append(all[l.file], own...)
+		}
+	}
+	for _, sites := range all {
+		slices.Sort(sites)
+	}
+	return all
+}
+
+// copies is the executable memory of a process that belongs to no ELF file.
+type copies struct {
+	code
+	pid    int32
+	memory *os.File
+}
+
+// withCopies calls use unless the thread's process is gone, or has no such memory.
+func (a *Armer) withCopies(tid int32, use func(*process, copies)) {
+	var fault error // A file that has shrunk has nothing to restore from.
+	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
+	target, err := proc.Open(tid)
+	if err != nil {
+		return
+	}
+	defer target.Close()
+	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
+	maps = slices.DeleteFunc(maps, func(m event.Mapping) bool { return m.Handle != "" })
+	if p := a.processes[target.PID]; p != nil && len(maps) > 0 {
+		if memory, err := target.Memory(os.O_RDWR); err == nil {
+			defer memory.Close()
+			use(p, copies{maps, target.PID, memory})
+		}
+	}
+}
+
+// hold reports whether the memory around a site is the file's, apart from breakpoints.
+func (c copies) hold(f *file, start addr.Runtime, site addr.Offset) bool {
+	const reach = 32 // bytes on each side
+	at, content := start+addr.Runtime(site), f.module.ELF().Bytes()
+	m := c.at(at)
+	if m == nil {
+		return false
+	}
+	before := min(reach, int(at-m.Start), int(site))
+	want := content[int(site)-before : min(int(site)+min(reach, int(m.End-at)), len(content))]
+	got := make([]byte, len(want))
+	if _, err := c.memory.ReadAt(got, int64(at)-int64(before)); err != nil {
+		return false
+	}
+	breakpoint, others := uprobe.Breakpoint(), 0
+	for unit := range slices.Chunk(got, len(breakpoint)) {
+		if !bytes.Equal(unit, breakpoint) {
+			if others += len(unit); !bytes.HasPrefix(want, unit) {
+				return false
+			}
+		}
+		want = want[len(unit):]
+	}
+	return others >= reach/4 // Compilers fill unused memory with breakpoints.
+}
+
+// restore puts back the file's instruction at a site, if there is a breakpoint.
+func (c copies) restore(f *file, start addr.Runtime, site addr.Offset) bool {
+	at, now := int64(start)+int64(site), make([]byte, len(uprobe.Breakpoint()))
+	_, err := c.memory.ReadAt(now, at)
+	if err == nil && bytes.Equal(now, uprobe.Breakpoint()) {
+		copy(now, f.module.ELF().Bytes()[site:])
+		_, err = c.memory.WriteAt(now, at)
+	}
+	return err == nil
+}

@@ -1,0 +1,143 @@
+package attach
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/object/elffile"
+	"github.com/sonde-trace/sonde/internal/probe/arch"
+)
+
+// window holds any instruction.
+const window = 16
+
+// findSite returns a site whose code in a process passes a test, if there is one.
+func (a *Armer) findSite(p *process, f *file, sites []addr.Offset, test func(at addr.Linked, now []byte) bool) (_ addr.Linked, found bool) {
+	var fault error // A file that has shrunk cannot be compared.
+	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
+	m, mapped := p.code[f.object.Handle]
+	if !mapped {
+		return 0, false
+	}
+	target, err := proc.Open(p.pid)
+	if err != nil {
+		return 0, false
+	}
+	defer target.Close()
+	memory, err := target.Memory(os.O_RDONLY)
+	if err != nil {
+		return 0, false
+	}
+	defer memory.Close()
+	bias, known := f.module.ELF().Bias(m.Start, m.Offset, true)
+	now := make([]byte, window)
+	passes := func(at addr.Linked) bool {
+		n, _ := memory.ReadAt(now, int64(bias+uint64(at)))
+		return known && n > 0 && test(at, now[:n])
+	}
+	for _, site := range sites {
+		at, _ := f.module.ELF().Linked(site)
+		if !passes(at) {
+			continue
+		}
+		// The process may be loading one library after another at this address.
+		const looks = 8
+		for range looks {
+			maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
+			if m := code(maps).at(addr.Runtime(bias + uint64(at))); m == nil || m.Handle != f.object.Handle || !passes(at) ||
+				m.Start+addr.Runtime(site-m.Offset) != addr.Runtime(bias+uint64(at)) {
+				return 0, false
+			}
+		}
+		return at, true
+	}
+	return 0, false
+}
+
+// lacksBreakpoint reports whether the code at one of a link's sites is just as in
+// the file. It looks at no more than most of them.
+func (a *Armer) lacksBreakpoint(p *process, l *link, most int) bool {
+	var sample []addr.Offset
+	sites := l.sites()
+	for i := 0; l.mapped && i < len(sites); i += 1 + len(sites)/most {
+		sample = append(sample, sites[i])
+	}
+	_, found := a.findSite(p, l.file, sample, func(at addr.Linked, now []byte) bool { return bytes.HasPrefix(l.file.module.ELF().At(at), now) })
+	return found
+}
+
+const sampleSites = 64
+
+// verify warns of probes that are linked to a process but are not in its code,
+// which the kernel does not report.
+func (a *Armer) verify(p *process, l *link) {
+	if l.verified = true; l.hasProbes() && a.lacksBreakpoint(p, l, sampleSites) {
+		a.planner.say(fmt.Sprintf("warning: not all probes in %s are in the memory of pid %d, so events may be missing\n"+
+			"  its code may be writable or discarded, or the file was changed in its container after it was loaded",
+			l.file.object.Path, p.pid))
+	}
+}
+
+// isPatched reports, and sees that the user learns, that a running process has
+// changed the code at one of a unit's sites, as hooks and live patches do. The
+// kernel would run the file's instruction there, and go on inside the patch.
+func (a *Armer) isPatched(p *process, u *unit) bool {
+	set, _ := arch.For(addr.Host()) // The engine runs.
+	text, sites := set.NewText(nil, u.file.module.ELF().At), u.program.Sites()
+	for _, w := range u.watches {
+		sites = append(sites, w.Site.At)
+	}
+	// For another tracer's probe, the kernel itself turns a long nop into a call.
+	const longNop = 10
+	usdt := map[addr.Linked]bool{}
+	for i := 0; u.plan != nil && i < len(u.plan.Hits); i++ {
+		usdt[u.plan.Hits[i].Linked] = u.plan.Hits[i].Kind == event.USDT
+	}
+	differs := func(at addr.Linked, now []byte) bool {
+		in := text.At(at)
+		rest := bytes.TrimPrefix(now, uprobe.Breakpoint())
+		return !bytes.HasPrefix(rest, in.Bytes[min(len(now)-len(rest), len(in.Bytes)):]) && !usdt[at] && (!in.Padding || len(in.Bytes) != longNop)
+	}
+	targets := []*process{p}
+	if p == a.everyone {
+		targets = a.running
+	}
+	for _, target := range targets {
+		at, found := a.findSite(target, u.file, sites, differs)
+		if !found {
+			continue
+		}
+		where := fmt.Sprintf("%#x", at)
+		if frames, _ := u.file.module.Frames(nil, at); len(frames) > 0 {
+			where = frames[len(frames)-1].Function
+		}
+		err := fmt.Errorf("pid %d has patched its code in %s of %s, and a probe there could crash it", target.pid, where, u.file.object.Path)
+		if u.hasProbes() {
+			return a.fail(fmt.Errorf("%w\n  leave that function out, or probe the code that replaces it", err))
+		}
+		a.planner.say("warning: " + err.Error() + "; later libraries or exceptions may be noticed late")
+		return true
+	}
+	return false
+}
+
+// allRunning returns every process with the files that it has mapped.
+func (a *Armer) allRunning() (all []*process) {
+	pids, _ := proc.List()
+	for _, pid := range pids {
+		if target, err := proc.Open(pid); err == nil {
+			p := &process{pid: pid, code: map[string]event.Mapping{}}
+			objects, _ := target.Objects(a.planner.Files) // One that cannot be read is passed over.
+			p.noteCode(objects)
+			all = append(all, p)
+			target.Close()
+		}
+	}
+	return all
+}

@@ -1,0 +1,243 @@
+package uprobe
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+)
+
+// calls keeps the entries that wait for their exits.
+//
+// The kernel does the pairing: an exit's record names its entry by its time, or
+// comes from a return probe, so no mistake here can make a wrong pair. What is decided here is that a call
+// will never return, because its frame is gone.
+type calls struct {
+	tasks    map[taskID]*task
+	lastID   taskID
+	last     *task
+	open     int // calls in tasks
+	bytes    int // in their records
+	free     []*openCall
+	ended    []*openCall // calls with no exit, in the order in which to report them
+	reported int
+	// current is the call of the last entry or exit. It is nil after an exit
+	// whose entry had been given up.
+	current *openCall
+
+	tidying
+}
+
+// taskID is a thread or a goroutine, as in bpfgen.StateKey.
+type taskID struct {
+	pid int64
+	id  uint64
+}
+
+func taskOf(r bpfgen.Record, goroutine uint64) taskID {
+	if goroutine == 0 {
+		return taskID{int64(r.PID()), uint64(r.TID()) | bpfgen.ThreadBit}
+	}
+	return taskID{int64(r.PID()), goroutine}
+}
+
+func (t taskID) goroutine() uint64 {
+	if t.id&bpfgen.ThreadBit != 0 {
+		return 0
+	}
+	return t.id
+}
+
+// task has its open calls from the highest frame down, and those that share a
+// frame in the order in which they began.
+type task struct{ open []*openCall }
+
+type openCall struct {
+	source *source
+	record bpfgen.Record // a copy
+	task   taskID
+	frame  int64
+	caller uint64
+	time   event.Time
+	paired bool
+	fate   fate
+}
+
+// fate is what to report if a call has no exit.
+type fate uint8
+
+const (
+	unwound   fate = iota
+	lost           // its return cannot be seen
+	forgotten      // nothing: its exit may have been lost and counted, or its thread is gone
+)
+
+// A thread may have several stacks, for coroutines and signals, and nothing
+// marks where one ends. A frame is taken to be gone only if it lies this close
+// below one that is gone or new; further ones wait for better evidence.
+const (
+	// nearFrame is less than the distance from a handler on a small signal stack
+	// to whatever lies below that stack.
+	nearFrame = 2 << 10
+	// nearCallee is for calls that began during one that has returned.
+	nearCallee = 8 << 10
+)
+
+// maxFastDepth is the kernel's MAX_URETPROBE_DEPTH.
+const maxFastDepth = 64
+
+func (c *calls) init() { c.tasks, c.stale = map[taskID]*task{}, map[staleKey]int64{} }
+
+func (c *calls) task(id taskID) *task {
+	if c.last == nil || id != c.lastID {
+		if c.lastID, c.last = id, c.tasks[id]; c.last == nil {
+			c.last = new(task)
+			c.tasks[id] = c.last
+		}
+	}
+	return c.last
+}
+
+func (c *calls) allocate() *openCall {
+	if len(c.free) == 0 {
+		return new(openCall)
+	}
+	call := c.free[len(c.free)-1]
+	c.free = c.free[:len(c.free)-1]
+	return call
+}
+
+// recycle lets the next entry overwrite a call.
+func (c *calls) recycle(call *openCall) {
+	const maxFree, maxKept = 1024, 4096
+	if len(c.free) < maxFree && cap(call.record) <= maxKept {
+		c.free = append(c.free, call)
+	}
+}
+
+// below returns the index of the first call whose frame is lower than this one.
+func (t *task) below(frame int64) int {
+	if n := len(t.open); n == 0 || t.open[n-1].frame >= frame {
+		return n
+	}
+	return sort.Search(len(t.open), func(i int) bool { return t.open[i].frame < frame })
+}
+
+// enter adds a call, and ends those whose frames it has taken over.
+func (c *calls) enter(call *openCall, now event.Time) {
+	t := c.task(call.task)
+	i := t.below(call.frame)
+	c.endBelow(t, i, call.frame, call.record, func(*openCall) int64 { return nearFrame })
+	for j := i - 1; j >= 0 && t.open[j].frame == call.frame; j-- {
+		// Another probe of the function, or a function that jumped to it, has the same caller.
+		if other := t.open[j]; other.source.Call == call.source.Call || !bpfgen.SameCaller(other.caller, call.caller) {
+			c.end(t, j, j+1, call.record)
+			i--
+		}
+	}
+	if call.source.Call.Fast && len(t.open) >= maxFastDepth {
+		call.fate = lost
+	}
+	call.time, c.current = now, call
+	t.open = slices.Insert(t.open, i, call)
+	c.open, c.bytes = c.open+1, c.bytes+len(call.record)
+	if len(c.stale) > 0 {
+		delete(c.stale, call.key())
+	}
+}
+
+// leave makes the call that an exit belongs to the current one, and ends what
+// it had called.
+func (c *calls) leave(id taskID, frame int64, s *source, exit bpfgen.Record) {
+	if c.current = nil; c.leaveIn(c.task(id), frame, s, exit) || s.Stateless || s.Call.Task != nil {
+		return
+	}
+	// A coroutine has taken the call to this thread from another.
+	c.last = nil
+	for other, t := range c.tasks {
+		if len(t.open) == 0 && len(c.dead) == 0 {
+			delete(c.tasks, other) // It would only slow the next search.
+		} else if other.pid == id.pid && c.leaveIn(t, frame, s, exit) {
+			return
+		}
+	}
+}
+
+func (c *calls) leaveIn(t *task, frame int64, s *source, exit bpfgen.Record) (found bool) {
+	i := t.below(frame)
+	for j := i - 1; j >= 0 && t.open[j].frame == frame; j-- {
+		call := t.open[j]
+		if call.source.Call != s.Call || !s.Stateless && call.record.Time() != exit.Began() {
+			continue
+		}
+		c.endBelow(t, i, frame, exit, func(other *openCall) int64 {
+			if other.time >= call.time {
+				return nearCallee
+			}
+			return 0
+		})
+		c.remove(t, j, j+1)
+		c.recycle(call)
+		c.current = call
+		return true
+	}
+	return false
+}
+
+// catch ends the calls that an exception or a panic has unwound.
+func (c *calls) catch(id taskID, frame int64, evidence bpfgen.Record) {
+	if t := c.tasks[id]; t != nil {
+		c.endBelow(t, t.below(frame+1), frame, evidence, func(*openCall) int64 { return nearCallee })
+	}
+}
+
+// endBelow ends the calls from index i on, as long as each lies within reach of
+// the frame above it. A goroutine has only one stack.
+func (c *calls) endBelow(t *task, i int, frame int64, evidence bpfgen.Record, reach func(*openCall) int64) {
+	j := i
+	for ; j < len(t.open) && (t.open[j].task.goroutine() != 0 || frame-t.open[j].frame <= reach(t.open[j])); j++ {
+		frame = t.open[j].frame
+	}
+	if j > i {
+		c.end(t, i, j, evidence)
+	}
+}
+
+// end gives up on calls, the innermost first. evidence is the record that
+// shows their frames to be gone, if there is one.
+func (c *calls) end(t *task, from, to int, evidence bpfgen.Record) {
+	for _, call := range slices.Backward(t.open[from:to]) {
+		if evidence != nil && call.fate == unwound && call.record.Gaps() != evidence.Gaps() {
+			call.fate = forgotten
+		}
+		c.ended = append(c.ended, call)
+		if !call.source.Stateless {
+			c.stale[call.key()] = call.record.Time()
+		}
+	}
+	c.remove(t, from, to)
+}
+
+func (c *calls) remove(t *task, from, to int) {
+	for _, call := range t.open[from:to] {
+		c.open, c.bytes = c.open-1, c.bytes-len(call.record)
+	}
+	t.open = slices.Delete(t.open, from, to)
+}
+
+func (c *calls) hasEnded() bool { return len(c.ended) > 0 }
+
+// nextEnded returns a call that had no exit, which is valid until the next entry.
+func (c *calls) nextEnded() *openCall {
+	if !c.hasEnded() {
+		return nil
+	}
+	call := c.ended[c.reported]
+	if c.reported++; c.reported == len(c.ended) {
+		clear(c.ended)
+		c.ended, c.reported = c.ended[:0], 0
+	}
+	c.recycle(call)
+	return call
+}

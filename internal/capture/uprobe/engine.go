@@ -1,0 +1,191 @@
+// Package uprobe runs plans in the kernel: it loads their programs, attaches
+// them as uprobes, and turns what they write into events.
+//
+// Everything that it creates belongs to a descriptor, so nothing is left in
+// the kernel when the process ends, however it ends. A target never waits for
+// the reader: when the ring is full, events are dropped and counted.
+//
+// One goroutine drains, with [Engine.Poll] and [Engine.Next]. All else is safe
+// for concurrent use.
+package uprobe
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+)
+
+// Options configure an engine.
+type Options struct {
+	// Epoch is what [clock.Now] gave at event.Time 0.
+	Epoch int64
+	// Stacks makes events carry an event.Thread.
+	Stacks bool
+	// RingBytes is the size of the buffer between the targets and the reader: a
+	// power of two, or zero for the default.
+	RingBytes int
+
+	// These let tests run what older kernels and containers need.
+	perfEvents, noTypes bool
+}
+
+const (
+	// defaultRing holds about half a second of one thread's hits at full rate.
+	defaultRing = 32 << 20
+	noticeRing  = 256 << 10
+	// maxFiltered bounds the processes that AttachFiltered lets through.
+	maxFiltered = 4096
+)
+
+// Engine holds the programs of one recording, and the ring that they write to.
+type Engine struct {
+	options    Options
+	multiLinks bool
+	namespace  bpfgen.Namespace
+	taskLayout func() (*bpfgen.TaskLayout, error)
+
+	control, filter *ebpf.Map
+	counters        []byte // the control map's value
+	events          *ring
+	notices         notices
+	drain           drain
+
+	// sources grows with each program, and is read without the lock.
+	sources  atomic.Pointer[[]source]
+	detached atomic.Bool // DetachAll has finished
+	unwound  atomic.Uint64
+
+	filtering sync.Mutex // makes calls of AttachFiltered take turns
+
+	mu       sync.Mutex
+	programs []*Program
+	scratch  []*ebpf.Map
+	filters  uint32 // the last filter's number
+	stopping bool
+	// busy counts attachments that are being made or closed.
+	busy sync.WaitGroup
+}
+
+// source is a site that writes records.
+type source struct {
+	bpfgen.Source
+	program *Program
+	index   uint32 // within the program
+}
+
+// Open checks that the kernel and the privileges allow tracing, and creates the
+// ring.
+func Open(o Options) (*Engine, error) {
+	multi, err := probeKernel()
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{options: o, multiLinks: multi == nil && !o.perfEvents, taskLayout: taskLayout}
+	if o.noTypes {
+		e.taskLayout = func() (*bpfgen.TaskLayout, error) { return nil, errors.ErrUnsupported }
+	}
+	e.sources.Store(new([]source))
+	e.drain.init(e)
+	if err := e.open(); err != nil {
+		return nil, errors.Join(explain(err), e.Close())
+	}
+	return e, nil
+}
+
+func (e *Engine) open() (err error) {
+	if e.namespace, err = ownNamespace(); err != nil {
+		return err
+	}
+	if e.control, err = newArray("sonde_control", bpfgen.ControlSize, 1, unix.BPF_F_MMAPABLE); err != nil {
+		return err
+	}
+	if e.counters, err = unix.Mmap(e.control.FD(), 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		return fmt.Errorf("mapping the counters: %w", err)
+	}
+	if e.filter, err = newHash("sonde_filter", int(unsafe.Sizeof(bpfgen.FilterKey{})), 1, maxFiltered); err != nil {
+		return err
+	}
+	if e.notices.ring, err = newRing(noticeRing); err != nil {
+		return err
+	}
+	e.events, err = newRing(e.options.ringBytes())
+	return err
+}
+
+func (o Options) ringBytes() int {
+	switch {
+	case o.RingBytes != 0:
+		return o.RingBytes
+	case o.Stacks || runtime.NumCPU() >= 16:
+		return 2 * defaultRing
+	}
+	return defaultRing
+}
+
+// Close detaches everything and frees the engine. It must not run at the same
+// time as Poll or Next.
+func (e *Engine) Close() error {
+	e.DetachAll()
+	errs := []error{e.notices.close(), e.events.close(), e.control.Close(), e.filter.Close()}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range e.programs {
+		errs = append(errs, p.close())
+	}
+	for _, m := range e.scratch {
+		errs = append(errs, m.Close())
+	}
+	if e.counters != nil {
+		errs = append(errs, unix.Munmap(e.counters))
+	}
+	e.programs, e.scratch, e.counters = nil, nil, nil
+	return errors.Join(errs...)
+}
+
+// Counters are the totals for a summary.
+type Counters struct {
+	// Lost events could not be recorded. Each is in the Count of a Lost event.
+	Lost uint64
+	// Unknown events were dropped because their condition could not be decided.
+	Unknown uint64
+	// Unwound calls ended with no return.
+	Unwound uint64
+}
+
+// Counters returns the totals so far. It must not be called after Close.
+func (e *Engine) Counters() Counters {
+	return Counters{
+		Lost:    e.counter(bpfgen.Lost).Load() + e.drain.dropped.Load(),
+		Unknown: e.counter(bpfgen.Unknown).Load(),
+		Unwound: e.unwound.Load(),
+	}
+}
+
+func (e *Engine) counter(c bpfgen.Counter) *atomic.Uint64 { return sharedWord(e.counters, 8*int(c)) }
+
+// sharedWord returns a word of memory that is shared with the kernel.
+func sharedWord(memory []byte, at int) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer(&memory[at]))
+}
+
+func newArray(name string, valueSize, values int, flags uint32) (*ebpf.Map, error) {
+	return ebpf.NewMap(&ebpf.MapSpec{
+		Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(valueSize), MaxEntries: uint32(values), Flags: flags,
+	})
+}
+
+func newHash(name string, keySize, valueSize, limit int) (*ebpf.Map, error) {
+	return ebpf.NewMap(&ebpf.MapSpec{
+		Name: name, Type: ebpf.Hash, KeySize: uint32(keySize), ValueSize: uint32(valueSize), MaxEntries: uint32(limit),
+		Flags: unix.BPF_F_NO_PREALLOC,
+	})
+}

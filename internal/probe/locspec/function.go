@@ -1,0 +1,302 @@
+package locspec
+
+import (
+	"cmp"
+	"debug/dwarf"
+	"debug/elf"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/demangle"
+	"github.com/sonde-trace/sonde/internal/object/elffile"
+	"github.com/sonde-trace/sonde/internal/probe/spec"
+)
+
+// instance is one copy of a function: out of line, or inlined.
+type instance struct {
+	name    string
+	symbol  string
+	suffix  string // of the symbol of a clone or a part
+	version string
+	fit     fit
+	form    Form // Entry, Inlined or Indirect
+	entry   addr.Linked
+	die     debuginfo.DIE // zero without debug information
+	decl    debuginfo.Position
+
+	// For an inlined copy.
+	ranges []addr.Range
+	caller string
+	call   debuginfo.Position
+}
+
+// findEntries finds where each call of the matching functions starts.
+func (f *Finder) findEntries(found *Found, p *spec.Probe) error {
+	all := f.instances(p)
+	copies := f.oncePerCall(all, p.Location.Name)
+	if p.Location.Glob && slices.ContainsFunc(copies, func(c instance) bool { return !f.isWrapper(c) }) {
+		copies = slices.DeleteFunc(copies, f.isWrapper)
+	}
+	var inlined []instance
+	var shared []string
+	for _, c := range copies {
+		if c.form == Inlined {
+			inlined = append(inlined, c)
+			continue
+		}
+		at := f.entryPlace(c)
+		if !p.Location.Glob {
+			found.Notes = append(found.Notes, f.checkFolding(&at)...)
+			if f.isWrapper(c) {
+				found.Notes = append(found.Notes, c.name+" is a wrapper that Go made for calls through an interface or a value; direct calls do not pass it")
+			}
+		} else if len(f.sharers(&at)) > 0 {
+			shared = append(shared, c.name)
+		}
+		found.Places = append(found.Places, at)
+	}
+	if len(shared) > 0 {
+		found.Notes = append(found.Notes, fmt.Sprintf("%d of the matches, such as %s, share their code with other functions "+
+			"(aliases, or folded by the linker), whose calls are shown under their names", len(shared), shared[0]))
+	}
+	found.Places = append(found.Places, f.inlinedPlaces(inlined, all)...)
+	return nil
+}
+
+func (f *Finder) entryPlace(c instance) Place {
+	at := Place{Form: c.form, Symbol: c.symbol}
+	at.PC, at.AtEntry, at.Function, at.Clone = c.entry, true, c.die, changesABI(c.suffix)
+	at.Schema.Function, at.Schema.File, at.Schema.Line = c.name, strings.Clone(c.decl.File), c.decl.Line
+	if hasSuffix(c.suffix, "cold") { // Asked for by its symbol: the middle of a function.
+		return f.exactPlace(c.entry)
+	}
+	return at
+}
+
+// EntryAt returns the place for calls of the function that starts at an address,
+// under the name given.
+func (f *Finder) EntryAt(a addr.Linked, name string, p *spec.Probe) Place {
+	c := instance{name: name, entry: a}
+	f.describe(&c)
+	at := f.entryPlace(c)
+	f.finish(&at, p)
+	return at
+}
+
+// matches returns every copy of the functions that fit a name at all.
+func (f *Finder) matches(m *matcher) []instance {
+	if f.Module.DWARF() != nil {
+		return f.merge(append(f.fromDWARF(m), f.fromSymbols(m)...))
+	}
+	return f.merge(append(f.fromGoTable(m), f.fromSymbols(m)...))
+}
+
+// instances returns every copy of the functions that best fit a location.
+func (f *Finder) instances(p *spec.Probe) []instance {
+	l := &p.Location
+	m := newMatcher(l)
+	all := f.matches(m)
+	if l.File != "" {
+		version := strings.TrimPrefix(l.File, "@")
+		all = slices.DeleteFunc(all, func(c instance) bool { return !fileMatches(l.File, c.decl.File) && c.version != version })
+	}
+	best := noFit
+	for _, c := range all {
+		best = max(best, c.fit)
+	}
+	all = slices.DeleteFunc(all, func(c instance) bool { return c.fit != best })
+	// A method of the same name, or a header's inline wrapper, must not hide the
+	// library function that the file calls.
+	defined := slices.ContainsFunc(all, func(c instance) bool { return c.fit == wholeFit && c.form != Inlined })
+	if !defined && p.Object == "" && l.File == "" && f.imports(m) {
+		return nil
+	}
+	return all
+}
+
+func (f *Finder) imports(m *matcher) bool {
+	hint := symbolHint(m)
+	return !m.location.Glob && slices.ContainsFunc(f.Module.ELF().DynamicSymbols(), func(s elffile.Symbol) bool {
+		return !s.Defined() && strings.Contains(s.Name, hint) && m.fit(demangle.Name(s.Name), s.Name, debuginfo.DIE{}) == wholeFit
+	})
+}
+
+func (f *Finder) fromSymbols(m *matcher) []instance {
+	var all []instance
+	symbols := f.Module.SymbolsContaining(symbolHint(m))
+	for i := range symbols {
+		s := &symbols[i]
+		if !f.isCode(s) || !s.IsFunc() && (m.location.Glob || s.Name != m.location.Name) {
+			continue
+		}
+		if _, isGo := f.Module.GoFunc(s.Addr); isGo && s.Name != m.location.Name {
+			continue // Go's own tables have its functions, under their true names.
+		}
+		c := instance{name: f.Module.SymbolName(s), symbol: s.Name, version: s.Version, entry: s.Addr}
+		c.decl.File = s.File
+		if s.Type == elf.STT_GNU_IFUNC {
+			c.form = Indirect
+		}
+		if c.fit = m.fit(c.name, s.Name, debuginfo.DIE{}); c.fit != noFit {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// symbolHint returns text that a matching symbol must contain, mangled or not.
+func symbolHint(m *matcher) string {
+	if m.location.Glob || strings.HasPrefix(m.base, "operator") || strings.ContainsAny(m.base, "{}") ||
+		strings.IndexFunc(m.base, func(r rune) bool { return r > '~' }) >= 0 {
+		return ""
+	}
+	return strings.TrimPrefix(m.base, "~")
+}
+
+func (f *Finder) fromDWARF(m *matcher) []instance {
+	var all []instance
+	type named struct {
+		name string
+		fit  fit
+	}
+	// The variants of a constructor or destructor have one origin.
+	type variant struct {
+		origin debuginfo.DIE
+		symbol string
+	}
+	known := map[variant]named{}
+	for _, die := range f.candidates(m) {
+		key := variant{die.Origin(), die.LinkageName()}
+		n, ok := known[key]
+		if !ok {
+			n.name = sourceName(die)
+			n.fit = m.fit(n.name, key.symbol, die)
+			known[key] = n
+		}
+		entry, live := die.EntryPC()
+		if n.fit == noFit || !live {
+			continue
+		}
+		c := instance{name: n.name, fit: n.fit, entry: entry, die: die, decl: die.Decl()}
+		if die.Tag() == dwarf.TagInlinedSubroutine {
+			c.form, c.ranges, c.call = Inlined, die.Ranges(), die.Call()
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+// candidates narrows the functions down by their unqualified names.
+func (f *Finder) candidates(m *matcher) []debuginfo.DIE {
+	d := f.Module.DWARF()
+	switch {
+	case m.location.Glob:
+		// Whatever follows the last wildcard and scope ends the unqualified name.
+		tail := m.base[strings.LastIndexAny(m.base, "*?")+1:]
+		return d.InstancesFunc(func(name string) bool { return strings.Contains(withoutGenerics(name), tail) })
+	case f.Module.GoTable() != nil:
+		return d.InstancesFunc(func(name string) bool { return name == m.base || m.fit(name, "", debuginfo.DIE{}) != noFit })
+	case isMangled(m.base):
+		return d.Instances(baseName(demangle.Name(m.base)))
+	case strings.HasPrefix(m.base, "{"): // Debug information has several names for a closure.
+		return d.InstancesFunc(func(name string) bool { return strings.HasPrefix(name, "{") })
+	case strings.HasPrefix(m.base, "operator "): // Compilers spell a conversion's type in their own ways.
+		return d.InstancesFunc(func(name string) bool { return strings.HasPrefix(name, "operator") })
+	}
+	return d.Instances(m.base)
+}
+
+// fromGoTable finds functions and inlined copies in a stripped Go program.
+func (f *Finder) fromGoTable(m *matcher) []instance {
+	t := f.Module.GoTable()
+	if t == nil {
+		return nil
+	}
+	var all []instance
+	for fn := range t.Funcs() {
+		if fit := m.fit(fn.Name, "", debuginfo.DIE{}); fit != noFit && fn.File != "" {
+			all = append(all, instance{name: fn.Name, fit: fit, entry: fn.Entry, decl: debuginfo.Position{File: fn.File, Line: fn.StartLine}})
+		}
+		inlines := t.Inlines(fn)
+		for _, in := range inlines {
+			c := instance{name: in.Name, fit: m.fit(in.Name, "", debuginfo.DIE{}), form: Inlined, ranges: in.Ranges, caller: fn.Name}
+			if c.fit == noFit || len(in.Ranges) == 0 {
+				continue
+			}
+			c.entry, c.call, c.decl.Line = in.Ranges[0].Start, debuginfo.Position{File: in.CallFile, Line: in.CallLine}, in.StartLine
+			if in.Parent >= 0 {
+				c.caller = inlines[in.Parent].Name
+			}
+			for _, frame := range t.Frames(nil, c.entry) {
+				if frame.Func == in.Name {
+					c.decl.File = frame.File
+				}
+			}
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// merge leaves one instance for each copy. Several sources, aliases, or units
+// that share a template's code may each have listed it.
+func (f *Finder) merge(all []instance) []instance {
+	type key struct {
+		entry addr.Linked
+		view  uint64
+		call  debuginfo.Position
+		name  string // of an inlined copy
+	}
+	seen := map[key]int{}
+	var merged []instance
+	for _, c := range all {
+		k := key{entry: c.entry}
+		if c.form == Inlined {
+			k.view, k.call, k.name = c.die.EntryView(), c.call, c.name
+		}
+		i, ok := seen[k]
+		switch {
+		case !ok:
+			seen[k] = len(merged)
+			merged = append(merged, c)
+		case c.form == Indirect && merged[i].form != Indirect, c.fit > merged[i].fit:
+			merged[i] = c
+		case merged[i].symbol == "":
+			merged[i].symbol, merged[i].version = c.symbol, c.version
+		}
+	}
+	for i := range merged {
+		if merged[i].form == Entry {
+			f.describe(&merged[i])
+		}
+	}
+	return merged
+}
+
+// describe fills in what the other sources know of an out-of-line copy.
+func (f *Finder) describe(c *instance) {
+	if sub := f.subprogramAt(c.entry); !c.die.Valid() && sub.Valid() {
+		if entry, _ := sub.EntryPC(); entry == c.entry && sub.Unit().Language() != debuginfo.LangAsm {
+			c.die, c.decl = sub, sub.Decl()
+		}
+	}
+	if c.die.Valid() && c.die.Unit().Language() == debuginfo.LangAsm {
+		c.die = debuginfo.DIE{}
+	}
+	if d := f.Module.DWARF(); d != nil && c.decl.Line == 0 {
+		if position, ok := d.LineAt(c.entry); ok {
+			c.decl = position
+		}
+	}
+	if c.symbol == "" {
+		for _, s := range f.Module.SymbolsAt(c.entry) {
+			if s.IsFunc() {
+				c.symbol = cmp.Or(c.symbol, s.Name)
+			}
+		}
+	}
+	c.suffix = f.Module.CloneSuffix(&elffile.Symbol{Name: c.symbol, Addr: c.entry})
+}

@@ -1,0 +1,290 @@
+package symbolizer
+
+import (
+	"bytes"
+	"cmp"
+	"debug/dwarf"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/module"
+)
+
+// llvm is the dialect of llvm-symbolizer.
+type llvm struct {
+	addresses, inlines, pretty, verbose, demangle bool
+	basenames, relativeNames                      bool
+	functions, style                              string
+	object                                        string // from the command line; otherwise each request has one
+	adjust                                        uint64
+
+	env            Env
+	opened         map[string]*llvmObject
+	only           *llvmObject // the one on the command line
+	args, argsLeft int         // requests on the command line, which JSON puts in one array
+}
+
+// llvmObject is a file that requests have named.
+type llvmObject struct {
+	binary
+	label string // its name as a JSON string
+	err   error  // why it could not be opened
+}
+
+// buildIDPrefix marks an object that is named by its build ID.
+const buildIDPrefix = "BUILDID:"
+
+// LLVMSymbolizer runs with the command line of llvm-symbolizer.
+func LLVMSymbolizer(env Env, args []string) error {
+	l := &llvm{inlines: true, demangle: true, functions: "linkage", style: "LLVM", env: env, opened: map[string]*llvmObject{}}
+	var help, version bool
+	options := append(l.options(), flag("h help", "print this text", &help, true), flag("v version", "say which program this is", &version, true))
+	requests, err := parseOptions(options, append(strings.Fields(os.Getenv("LLVM_SYMBOLIZER_OPTS")), args...))
+	switch {
+	case err != nil:
+		return err
+	case help:
+		return printHelp(env.Out, "llvm-symbolizer [OPTION]... ['[CODE|DATA] [FILE] ADDRESS']...", options)
+	case version:
+		_, err := fmt.Fprintln(env.Out, "sonde llvm-symbolizer, compatible with LLVM version 19")
+		return err
+	}
+	defer func() {
+		for _, o := range l.opened {
+			if o.err == nil {
+				env.Done(o.Module)
+				o.Close()
+			}
+		}
+	}()
+	if l.object != "" {
+		if l.only = l.open([]byte(l.object)); l.only.err != nil && l.style != "JSON" {
+			return ErrReported
+		}
+	}
+	l.args, l.argsLeft = len(requests), len(requests)
+	server := NewServer(l, false)
+	server.stacks.withStarts = l.style == "JSON" || l.verbose
+	return server.Serve(requests, env.In, env.Out)
+}
+
+// ErrReported is a failure that has already been printed.
+var ErrReported = errors.New("failed")
+
+func (l *llvm) options() []option {
+	boolean := func(names, help string, p *bool) option {
+		return option{names, optionalValue, help, func(v string) (err error) {
+			*p, err = strconv.ParseBool(cmp.Or(v, "true"))
+			return errors.Unwrap(err)
+		}}
+	}
+	return []option{
+		stringOption("e obj exe", "the binary; without this, each request names one", &l.object),
+		{"build-id", needsValue, "the binary, by its build ID", func(id string) error { l.object = buildIDPrefix + id; return nil }},
+		flag("a addresses print-address", "print each address before its answer", &l.addresses, true),
+		{"f functions", optionalValue, "how to name functions: linkage (the default), short or none", func(v string) error {
+			l.functions = cmp.Or(v, "linkage")
+			return oneOf(l.functions, "linkage", "short", "none")
+		}},
+		boolean("i inlines inlining", "print inlined frames (the default)", &l.inlines),
+		flag("no-inlines", "print one frame for each address", &l.inlines, false),
+		boolean("C demangle", "demangle C++ and Rust names (the default)", &l.demangle),
+		flag("no-demangle", "print names as the linker knows them", &l.demangle, false),
+		{"output-style", needsValue, "LLVM (the default), GNU or JSON", func(v string) error {
+			l.style = v
+			return oneOf(v, "LLVM", "GNU", "JSON")
+		}},
+		flag("p pretty-print", "print each frame on one line, or indent JSON", &l.pretty, true),
+		flag("verbose", "print each fact on a line of its own", &l.verbose, true),
+		flag("s basenames", "leave the folders out of paths", &l.basenames, true),
+		flag("relativenames", "leave the compiler's working folder out of paths", &l.relativeNames, true),
+		{"adjust-vma", needsValue, "subtract this from each address", func(v string) (err error) {
+			l.adjust, err = strconv.ParseUint(v, 0, 64)
+			return errors.Unwrap(err)
+		}},
+		debugDirOption("debug-file-directory fallback-debug-path debug-dir", l.env.Module),
+		{"no-debuginfod", noValue, "ignore DEBUGINFOD_URLS", func(string) error { l.env.Module.Fetch = nil; return nil }},
+		// These concern other file formats, or ask for what sonde does anyway.
+		ignored("default-arch dsym-hint cache-size", needsValue),
+		ignored("debuginfod dia relative-address untag-addresses no-untag-addresses", noValue),
+		ignored("color use-symbol-table", optionalValue),
+	}
+}
+
+// open returns an object by path or build ID, and reports a failure once.
+func (l *llvm) open(name []byte) *llvmObject {
+	if o := l.opened[string(name)]; o != nil {
+		return o
+	}
+	path := string(name)
+	o := &llvmObject{binary: binary{note: l.env.Note}, label: QuoteJSON(path)}
+	l.opened[path] = o
+	if hex, ok := strings.CutPrefix(path, buildIDPrefix); ok {
+		o.Module, o.err = l.openByID(hex)
+	} else {
+		o.Module, o.err = module.Open(path, l.env.Module)
+	}
+	if o.err != nil && l.style != "JSON" && path != "" {
+		l.env.Note(o.err.Error())
+	}
+	return o
+}
+
+func (l *llvm) openByID(hex string) (*module.Module, error) {
+	id, err := addr.ParseBuildID(hex)
+	if err != nil {
+		return nil, err
+	}
+	f, err := l.env.Module.Binary(buildIDPrefix+hex, id)
+	if err != nil {
+		return nil, err
+	}
+	return module.New(f, l.env.Module), nil
+}
+
+// llvmRequest is "[CODE|DATA|FRAME] [OBJECT] ADDRESS", or has a symbol for the address.
+type llvmRequest struct {
+	kind    string
+	object  *llvmObject
+	address uint64
+	symbol  []byte // not nil if there is no address
+}
+
+func (l *llvm) parse(line []byte) llvmRequest {
+	r := llvmRequest{kind: "CODE"}
+	if len(line) > 2 && l.only != nil && line[0] == '0' && line[1] == 'x' {
+		if a, ok := ParseHex(line); ok {
+			return llvmRequest{kind: "CODE", object: l.only, address: a}
+		}
+	}
+	for _, kind := range [...]string{"CODE ", "DATA ", "FRAME "} {
+		if len(line) >= len(kind) && string(line[:len(kind)]) == kind {
+			r.kind, line = kind[:len(kind)-1], bytes.TrimSpace(line[len(kind):])
+			break
+		}
+	}
+	if r.object = l.only; r.object == nil {
+		var name []byte
+		name, line = cutWord(bytes.TrimPrefix(line, []byte("FILE:")))
+		r.object = l.open(name)
+	}
+	word, _ := cutWord(line)
+	var ok bool
+	if len(word) > 2 && word[0] == '0' && word[1]|0x20 == 'x' {
+		r.address, ok = ParseHex(word)
+	} else if len(word) > 0 && word[0] >= '0' && word[0] <= '9' {
+		var err error
+		r.address, err = strconv.ParseUint(string(word), 0, 64)
+		ok = err == nil
+	}
+	if !ok {
+		r.address, r.symbol = 0, append([]byte{}, word...)
+	}
+	return r
+}
+
+// cutWord splits off the first word, which may be in quotes.
+func cutWord(line []byte) (word, rest []byte) {
+	end := []byte(" ")
+	if len(line) > 0 && (line[0] == '"' || line[0] == '\'') {
+		end, line = line[:1], line[1:]
+	}
+	word, rest, _ = bytes.Cut(line, end)
+	return word, bytes.TrimSpace(rest)
+}
+
+func (l *llvm) Find(line []byte) (frames []module.Frame) {
+	r := l.parse(line)
+	switch o := r.object; {
+	case o.err != nil || r.kind != "CODE":
+	case r.symbol == nil:
+		frames = l.framesAt(o, r.address-l.adjust, l.inlines)
+	default:
+		for _, a := range o.addressesOf(r.symbol) {
+			frames = append(frames, l.framesAt(o, a, false)...)
+		}
+	}
+	return frames
+}
+
+// framesAt follows llvm-symbolizer's habit of naming the outermost frame by the symbol table.
+func (l *llvm) framesAt(o *llvmObject, a uint64, inlines bool) []module.Frame {
+	frames := o.frames(a)
+	if len(frames) == 0 {
+		return nil
+	}
+	pc, outer := addr.Linked(a), &frames[len(frames)-1]
+	if l.functions == "short" {
+		useShortNames(o, pc, frames)
+	} else if s, ok := o.SymbolFor(pc); ok && (s.Size > 0 || outer.Line == 0) {
+		outer.Mangled, outer.Start, outer.File = s.Name, s.Addr, cmp.Or(outer.File, s.File)
+	}
+	if l.relativeNames && o.DWARF() != nil {
+		if u := o.DWARF().UnitAt(pc); u != nil {
+			for i := range frames {
+				if rest, ok := strings.CutPrefix(frames[i].File, strings.TrimPrefix(u.CompDir(), "./")); ok && strings.HasPrefix(rest, "/") {
+					frames[i].File = rest[1:]
+				}
+			}
+		}
+	}
+	if inlines {
+		return frames
+	}
+	if l.style != "GNU" && l.functions != "short" {
+		frames[0].Mangled, frames[0].Start = outer.Mangled, outer.Start
+	}
+	return frames[:1]
+}
+
+// useShortNames gives each frame the unqualified name that DWARF has for it.
+func useShortNames(o *llvmObject, pc addr.Linked, frames []module.Frame) {
+	if o.DWARF() == nil {
+		return
+	}
+	for _, scope := range o.DWARF().Scopes(pc) {
+		if tag := scope.Tag(); len(frames) > 0 && (tag == dwarf.TagSubprogram || tag == dwarf.TagInlinedSubroutine) {
+			frames[0].Mangled, frames = strings.Clone(scope.Name()), frames[1:]
+		}
+	}
+}
+
+// variable is the answer to DATA.
+type variable struct {
+	name, file  string
+	start, size uint64
+	line        int
+}
+
+func (l *llvm) variable(r *llvmRequest) variable {
+	if r.object.err != nil || r.address == 0 {
+		return variable{}
+	}
+	s, ok := r.object.SymbolFor(addr.Linked(r.address - l.adjust))
+	if !ok {
+		return variable{}
+	}
+	v := variable{name: s.Name, start: uint64(s.Addr), size: s.Size}
+	if data := r.object.DWARF(); data != nil && s.Type == elf.STT_OBJECT && l.style != "JSON" {
+		const opAddr, opAddrx = 0x03, 0xa1
+		name := r.object.SymbolName(&s)
+		for _, die := range data.Globals(name[strings.LastIndexByte(name, ':')+1:]) {
+			var at addr.Linked
+			switch c := r.object.ELF().Cursor(die.Attr(dwarf.AttrLocation).Block()); c.U8() {
+			case opAddr:
+				at = addr.Linked(c.Uint(die.Unit().AddrSize()))
+			case opAddrx:
+				at, _ = die.Unit().Addr(c.ULEB())
+			}
+			if at == s.Addr {
+				v.file, v.line = strings.Clone(die.Origin().Decl().File), die.Decl().Line
+			}
+		}
+	}
+	return v
+}
