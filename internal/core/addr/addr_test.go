@@ -40,3 +40,30 @@ func TestBuildID(t *testing.T) {
 		t.Error("half a byte was accepted")
 	}
 }
+
+func TestVectorRegistersByDWARFNumber(t *testing.T) {
+	tests := []struct {
+		arch      addr.Arch
+		number    uint64
+		low, high string // empty if it is no vector register that can be read
+	}{
+		{addr.AMD64, 16, "", ""},
+		{addr.AMD64, 17, "xmm0.lo", "xmm0.hi"},
+		{addr.AMD64, 32, "xmm15.lo", "xmm15.hi"},
+		{addr.AMD64, 33, "", ""}, // st0
+		{addr.AMD64, 67, "", ""}, // xmm16
+		{addr.ARM64, 17, "", ""},
+		{addr.ARM64, 64, "v0.d[0]", "v0.d[1]"},
+		{addr.ARM64, 95, "v31.d[0]", "v31.d[1]"},
+		{addr.ARM64, 96, "", ""}, // z0
+	}
+	for _, tt := range tests {
+		var low, high string
+		if r, ok := tt.arch.DWARFVector(tt.number); ok {
+			low, high = tt.arch.RegName(r), tt.arch.RegName(r+1)
+		}
+		if low != tt.low || high != tt.high {
+			t.Errorf("register %d on %s is %q and %q; want %q and %q", tt.number, tt.arch, low, high, tt.low, tt.high)
+		}
+	}
+}

@@ -40,7 +40,8 @@ func (a Arch) String() string {
 	return strings.ToLower(strings.TrimPrefix(elf.Machine(a).String(), "EM_"))
 }
 
-// Reg is a register, by its DWARF number on the architecture at hand.
+// Reg is a register, by its DWARF number on the architecture at hand, or one
+// half of a vector register (see VectorReg).
 type Reg uint16
 
 // The AMD64 registers that a probe can read (System V psABI, figure 3.36).
@@ -105,6 +106,9 @@ func (a Arch) Readable(r Reg) bool { return r <= a.PC() || r == RFLAGS }
 
 // RegName gives the assembler's name for r.
 func (a Arch) RegName(r Reg) string {
+	if n, half, ok := r.Vector(); ok {
+		return a.vectorName(n, half)
+	}
 	switch {
 	case a == AMD64 && r <= RIP:
 		return amd64Names[r]
