@@ -162,8 +162,8 @@ func (r *liveRun) copy(w event.Writer, from event.Reader) error {
 			return err
 		}
 		switch {
-		case e.Kind == event.Run:
-			r.seen += uint64(len(e.Steps.List))
+		case e.Kind == event.Batch:
+			r.seen += uint64(len(e.Calls.List))
 		case e.Kind == event.Lost:
 			r.lost += e.Count
 		case e.Kind.Visible(e.Flags):
@@ -174,8 +174,8 @@ func (r *liveRun) copy(w event.Writer, from event.Reader) error {
 }
 
 func (r *liveRun) count(e *event.Event) {
-	if e.Kind == event.Run {
-		r.events += uint64(len(e.Steps.List))
+	if e.Kind == event.Batch {
+		r.events += uint64(len(e.Calls.List))
 	} else if e.Kind.Visible(e.Flags) {
 		r.events++
 		r.limited = r.events == r.limit
@@ -193,9 +193,9 @@ func (w *watched) Write(e *event.Event) error {
 	return w.Writer.Write(e)
 }
 
-func (w *watched) WriteRun(run *event.Event) error {
-	w.see(run)
-	return event.WriteRun(w.Writer, run)
+func (w *watched) WriteBatch(batch *event.Event) error {
+	w.see(batch)
+	return event.WriteBatch(w.Writer, batch)
 }
 
 func (r *liveRun) summary(totals record.Totals, where string, status int) string {

@@ -56,7 +56,7 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) (er
 	c.Resolve.All, c.Resolve.FastReturns = c.Probes, f.FastReturns
 	c.Resolve.Limits = fetch.Limits{Str: f.Str, Elems: f.Elems, Depth: f.Depth}
 	c.Command, c.Env, c.PIDs, c.All = f.command, os.Environ(), f.PIDs, f.All
-	c.Agent.Calls, c.Agent.Loader, c.Runs = f.Calls, f.Loader, c.Runs && f.Limit == 0
+	c.Agent.Calls, c.Agent.Loader, c.Batches = f.Calls, f.Loader, c.Batches && f.Limit == 0
 	c.NoFollow, c.Duration, c.Note = f.NoFollow, f.Duration, note
 	c.Modules = f.Debug.moduleOptions(env)
 	c.Modules.Note = func(s string) { note("note: " + s) }

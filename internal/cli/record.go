@@ -35,7 +35,7 @@ func (c *recordCmd) run(env *env) error {
 	case !c.Calls && len(c.Only)+len(c.Skip)+c.MaxDepth > 0:
 		return usageError{errors.New("--only, --skip and --max-depth choose what --calls records\n  to select among probes, give them to `sonde report`")}
 	}
-	config := record.Config{Runs: true, Stacks: c.Stack, Unloads: true}
+	config := record.Config{Batches: true, Stacks: c.Stack, Unloads: true}
 	config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = c.Only, c.Skip, c.MaxDepth
 	return c.runLive(env, config, c.JSON, &traceOutput{env: env, path: c.Output})
 }

@@ -49,7 +49,7 @@ func (c *reportCmd) run(env *env) error {
 		return cmp.Or(trace.copyTo(view.Write), view.Close())
 	}
 	if own, ok := trace.source.(*tracefile.Reader); ok && c.View.Top && !c.View.Stack && len(c.View.PID) == 0 {
-		own.AllowRuns()
+		own.AllowBatches()
 	}
 	trace.addNames(symbolicate.Options{Module: c.Debug.moduleOptions(env), DropStacks: !c.View.needsStacks(), DropValues: c.View.Top})
 	// A bar would get between lines that are printed as they are read.

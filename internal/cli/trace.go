@@ -22,7 +22,7 @@ func (c *traceCmd) run(env *env) error {
 	if err := c.Views.check(); err != nil {
 		return err
 	}
-	config := record.Config{Runs: c.Views.Slower == 0, Stacks: c.Views.Stack}
+	config := record.Config{Batches: c.Views.Slower == 0, Stacks: c.Views.Stack}
 	config.Resolve.Durations = c.Views.needsDurations()
 	if v := &c.Views; c.Calls { // The program does the selecting, and probes are left alone.
 		config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = v.Only, v.Skip, v.MaxDepth

@@ -55,7 +55,7 @@ func (t *namedTrace) Info() *event.Info { return t.source.Info() }
 
 func (t *namedTrace) Read(e *event.Event) error {
 	const readsPerUpdate = 1 << 12
-	if t.reads++; t.reads%readsPerUpdate == 0 || e.Kind == event.Run {
+	if t.reads++; t.reads%readsPerUpdate == 0 || e.Kind == event.Batch {
 		t.progress.update(t.file.Progress())
 	}
 	err := t.source.Read(e)

@@ -118,7 +118,7 @@ func (v *viewFlags) view(env *env, out io.Writer) event.Writer {
 	return view.Lines(out, o)
 }
 
-// notePrinter prints the Notes that pass through it. It also takes runs.
+// notePrinter prints the Notes that pass through it. It also takes batches.
 type notePrinter struct {
 	event.Writer
 	env *env
@@ -133,8 +133,8 @@ func severity(note *event.Event) string {
 }
 
 func (p *notePrinter) Write(e *event.Event) error {
-	if e.Kind == event.Run {
-		return event.WriteRun(p.Writer, e)
+	if e.Kind == event.Batch {
+		return event.WriteBatch(p.Writer, e)
 	}
 	if e.Kind == event.Note {
 		p.env.note(severity(e) + e.Text)

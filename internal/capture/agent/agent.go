@@ -79,8 +79,8 @@ type Options struct {
 	Stacks bool
 	// History gives Map, Fork, Exec and Exit events, for want of the kernel's.
 	History bool
-	// Runs allows events of the kind [event.Run].
-	Runs    bool
+	// Batches allows events of the kind [event.Batch].
+	Batches bool
 	Files   *proc.Files
 	Modules *module.Options
 }

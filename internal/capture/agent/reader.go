@@ -46,8 +46,8 @@ func (r *reader) init(o *Options, k *keeper) {
 	r.keeper, r.memory, r.history = k, k.memory, newHistory(o)
 	start := k.clock.read()
 	r.timeline, r.horizon, r.floor = timeline{from: start, to: start}, start.ticks, start.ticks
-	if r.stacks = o.Stacks; o.Runs && !o.Stacks {
-		r.runs = &runs{steps: event.Steps{List: make([]event.Step, 0, event.MaxRun)}}
+	if r.stacks = o.Stacks; o.Batches && !o.Stacks {
+		r.runs = &runs{steps: event.Calls{List: make([]event.BatchEntry, 0, event.MaxBatch)}}
 	}
 }
 

@@ -61,11 +61,11 @@ func (f *forged) all(t *testing.T) (events []event.Event) {
 	for range 2 {
 		upTo, _ := f.Poll(0)
 		for e := (event.Event{}); f.Next(&e, upTo); {
-			if e.Kind != event.Run {
+			if e.Kind != event.Batch {
 				events = append(events, e)
 				continue
 			}
-			for _, s := range e.Steps.List {
+			for _, s := range e.Calls.List {
 				events = append(events, event.Event{})
 				event.Expand(&events[len(events)-1], &e, s)
 			}
@@ -109,7 +109,7 @@ func TestThreadsMergeInTimeOrderWithAndWithoutRuns(t *testing.T) {
 		want = append(want, e)
 	}
 	for _, runs := range []bool{false, true} {
-		f := forge(t, Options{Runs: runs})
+		f := forge(t, Options{Batches: runs})
 		for _, words := range streams {
 			f.addStream(layout.StreamCalls, words)
 		}
@@ -149,7 +149,7 @@ func FuzzSharedMemory(f *testing.F) {
 	f.Add(calls, messages, []byte{}, true)
 	f.Add(calls, messages, encode(layout.Stream{Kind: layout.StreamCalls, Count: 1 << 20, PID: 1, TID: 1, Keep: 1}), false)
 	f.Fuzz(func(t *testing.T, calls, messages, stream []byte, runs bool) {
-		x := forge(t, Options{Request: Request{Calls: true, Loader: true}, History: true, Runs: runs, Stacks: !runs})
+		x := forge(t, Options{Request: Request{Calls: true, Loader: true}, History: true, Batches: runs, Stacks: !runs})
 		for i, data := range [][]byte{calls, messages} {
 			words := make([]uint64, 1+len(data)/8)
 			_, _ = binary.Decode(data, binary.LittleEndian, words[:len(data)/8])

@@ -14,7 +14,7 @@ const placeBits = 12
 
 // runs gathers plain calls and returns into runs.
 type runs struct {
-	steps  event.Steps
+	steps  event.Calls
 	serial uint32
 	// The current run's start on both clocks, and the rate between them.
 	ticks, rate uint64
@@ -38,8 +38,8 @@ func (x *runs) slot(function addr.Runtime) *runPlace {
 func (x *runs) add(function addr.Runtime, pid int32) uint16 {
 	p := x.slot(function)
 	if p.function != function || p.owner != x.owner(pid) {
-		*p = runPlace{function, x.owner(pid), uint16(len(x.steps.Places))}
-		x.steps.Places = append(x.steps.Places, event.StepPlace{Schema: callSchema, Addr: function, PID: pid})
+		*p = runPlace{function, x.owner(pid), uint16(len(x.steps.Sites))}
+		x.steps.Sites = append(x.steps.Sites, event.BatchSite{Schema: callSchema, Addr: function, PID: pid})
 	}
 	return p.index
 }
@@ -55,7 +55,7 @@ func (r *reader) gather(e *event.Event) bool {
 	if len(r.messages) > 0 {
 		until = min(until, r.messages[0].ticks-1)
 	}
-	for t := r.ready[0]; t.word != 0 && r.floor <= t.base && t.base <= min(until, t.cap) && len(x.steps.List) < event.MaxRun; t = r.ready[0] {
+	for t := r.ready[0]; t.word != 0 && r.floor <= t.base && t.base <= min(until, t.cap) && len(x.steps.List) < event.MaxBatch; t = r.ready[0] {
 		bound := min(until, t.cap)
 		for _, next := range r.ready[1:min(3, len(r.ready))] {
 			bound = min(bound, next.ticks)
@@ -70,14 +70,14 @@ func (r *reader) gather(e *event.Event) bool {
 		r.sink(0)
 	}
 	r.last = x.time + event.Time((r.floor-x.ticks)*x.rate>>32)
-	*e = event.Event{Kind: event.Run, Time: x.time, Steps: &x.steps}
+	*e = event.Event{Kind: event.Batch, Time: x.time, Calls: &x.steps}
 	return len(x.steps.List) > 0
 }
 
 // take makes steps of a thread's words up to some ticks, and returns how many.
 // It is the loop that has to keep up with the program.
 func (x *runs) take(t *thread, bound uint64) (n int) {
-	list := x.steps.List[len(x.steps.List):event.MaxRun]
+	list := x.steps.List[len(x.steps.List):event.MaxBatch]
 	words, base, depth := t.words[:min(len(t.words), len(list))], t.base, len(t.open)
 	open, owner := t.open[:cap(t.open)], x.owner(t.life.pid)
 	for ; n < len(words); n++ {
@@ -89,7 +89,7 @@ func (x *runs) take(t *thread, bound uint64) (n int) {
 			}
 			base, depth = ticks, depth-1
 			c, after := &open[depth], (ticks-x.ticks)*x.rate>>32
-			s.Duration, s.After, s.Thread, s.Place = time.Duration(x.time+event.Time(after)-c.time), uint32(after), t.runIndex, c.place
+			s.Duration, s.After, s.Thread, s.Site = time.Duration(x.time+event.Time(after)-c.time), uint32(after), t.runIndex, c.place
 			continue
 		}
 		ticks, function := base+(word>>1-base)&entryTimeMask, addr.Runtime(word>>16)
@@ -99,7 +99,7 @@ func (x *runs) take(t *thread, bound uint64) (n int) {
 		}
 		c, after := &open[depth], (ticks-x.ticks)*x.rate>>32
 		c.function, c.time, c.end, c.run, c.place = function, x.time+event.Time(after), event.Paired, x.serial, p.index
-		s.Duration, s.After, s.Thread, s.Place = event.Entering, uint32(after), t.runIndex, p.index
+		s.Duration, s.After, s.Thread, s.Site = event.Entering, uint32(after), t.runIndex, p.index
 		base, depth = ticks, depth+1
 	}
 	t.open, t.base, x.steps.List = open[:depth], base, x.steps.List[:len(x.steps.List)+n]
@@ -119,6 +119,6 @@ func (x *runs) admit(t *thread) {
 	}
 	if t.run != x.serial || x.steps.Threads[t.runIndex].Comm != t.comm {
 		t.run, t.runIndex = x.serial, uint16(len(x.steps.Threads))
-		x.steps.Threads = append(x.steps.Threads, event.StepThread{PID: t.life.pid, TID: t.tid, Comm: t.comm})
+		x.steps.Threads = append(x.steps.Threads, event.BatchThread{PID: t.life.pid, TID: t.tid, Comm: t.comm})
 	}
 }

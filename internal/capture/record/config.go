@@ -58,8 +58,8 @@ type Config struct {
 	Stacks bool
 	// Unloads asks for the whole history, with each dlclose.
 	Unloads bool
-	// Runs allows events of the kind Run.
-	Runs bool
+	// Batches allows events of the kind Batch.
+	Batches bool
 	// Duration, unless zero, is the time after which the probes are removed.
 	Duration time.Duration
 

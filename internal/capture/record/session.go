@@ -154,7 +154,7 @@ func (s *Session) launch() (path string, err error) {
 	if c.Agent.Wanted() {
 		if s.agent, err = agent.Open(agent.Options{
 			Request: c.Agent, Program: path, Env: c.Env, Epoch: s.epoch + clock.Offset(), Children: !c.NoFollow, Stacks: c.Stacks,
-			History: len(c.Probes) == 0, Runs: c.Runs && len(c.Probes) == 0, Files: &s.files, Modules: c.Modules,
+			History: len(c.Probes) == 0, Batches: c.Batches && len(c.Probes) == 0, Files: &s.files, Modules: c.Modules,
 		}); err != nil {
 			return "", err
 		}

@@ -46,7 +46,7 @@ const (
 	Exit  // process PID is gone
 	Note  // Text tells a reader of the trace about its limits, such as a cut snapshot
 	Tick  // a live source has nothing more before Time: flush. Never stored
-	Run   // many calls and returns, as Steps. A source gives these only if asked to: see [WriteRun]
+	Batch // many calls and returns, in Calls. A source gives these only if asked to: see [WriteBatch]
 )
 
 // HasSchema reports whether events of this kind carry a schema and values.
@@ -60,7 +60,7 @@ var kindNames = [...]string{
 	Call: "call", Return: "return", Unwound: "unwound", Line: "line", USDT: "usdt",
 	Dlopen: "dlopen", Dlclose: "dlclose", Dlsym: "dlsym", Sample: "sample", Other: "event",
 	Lost: "lost", Map: "map", Unmap: "unmap", Fork: "fork", Exec: "exec", Exit: "exit", Note: "note", Tick: "tick",
-	Run: "run",
+	Batch: "batch",
 }
 
 // String gives the kind as JSON output spells it.
@@ -127,7 +127,7 @@ type Event struct {
 	Callers []addr.Runtime // innermost first: the current address, then return addresses
 	Stack   *Stack
 
-	Steps   *Steps   // Run
+	Calls   *Calls   // Batch
 	Mapping *Mapping // Map, Unmap
 	// Text is a Note's. If that has Callers, they are the functions that a thread
 	// has open, whose names package symbolicate adds to the text.

@@ -25,17 +25,17 @@ type Reader struct {
 	complete bool          // the last chunk was the end mark
 	sawNewer bool          // it has warned of an unknown kind of event
 	shown    uint64        // visible events so far, read or lost
-	runs     *runs         // nil unless they are allowed
+	batches  *batches      // nil unless they are allowed
 
 	// The chunk that is being read.
-	offset  int64
-	buffer  []byte // holds the columns
-	columns [columns]column
-	tables  tables
-	thread  *threadState
-	time    event.Time
-	events  int
-	hasRuns bool // runs are allowed, and some site fits one
+	offset     int64
+	buffer     []byte // holds the columns
+	columns    [columns]column
+	tables     tables
+	thread     *threadState
+	time       event.Time
+	events     int
+	hasBatches bool // batches are allowed, and some site fits one
 }
 
 // NewReader reads the start of a trace.
@@ -75,7 +75,7 @@ func (r *Reader) Read(e *event.Event) error {
 			*e, r.pending = r.pending[0], r.pending[1:]
 			return nil
 		case r.columns[columnSteps].at < len(r.columns[columnSteps].data):
-			if r.hasRuns && r.decodeRun(e) {
+			if r.hasBatches && r.decodeBatch(e) {
 				return nil
 			}
 			if !r.decode(e) {
@@ -185,7 +185,7 @@ func (r *Reader) load(body *wire.Cursor) error {
 		r.columns[i], room = column{data: data}, room[size:]
 	}
 	err := r.tables.load(r.columns[columnRecords].data)
-	r.hasRuns = r.runs != nil && slices.ContainsFunc(r.tables.sites, func(s site) bool { return s.fitsRun() })
+	r.hasBatches = r.batches != nil && slices.ContainsFunc(r.tables.sites, func(s site) bool { return s.fitsBatch() })
 	return err
 }
 

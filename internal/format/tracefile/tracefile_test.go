@@ -255,7 +255,7 @@ func FuzzChunk(f *testing.F) {
 			return
 		}
 		if len(values)%2 == 1 {
-			r.AllowRuns()
+			r.AllowBatches()
 		}
 		for e := (event.Event{}); r.Read(&e) == nil; {
 			if e.Kind.HasSchema() && e.Schema == nil || e.Kind == event.Map && e.Mapping == nil {

@@ -96,7 +96,7 @@ func TestGoldenTraceOfVersion1(t *testing.T) {
 // What is added to the model must be added to the format, and to the examples.
 func TestExamplesUseAllOfTheModel(t *testing.T) {
 	events := everything()
-	unstored := []string{"Thread", "Callers", "Steps", "Handle", "Root"}
+	unstored := []string{"Thread", "Callers", "Calls", "Handle", "Root"}
 	for _, examples := range []any{events, []event.Info{info}, []event.Schema{*schema}, schema.Fields, stack.Frames, []event.Mapping{*mapping}} {
 		list := reflect.ValueOf(examples)
 		for field := range list.Type().Elem().Fields() {

@@ -29,7 +29,7 @@ const (
 // not its Thread or Callers.
 type Writer struct {
 	builder
-	run        runIndex
+	index      batchIndex
 	full, free chan *batch
 	done       chan struct{}
 	failure    atomic.Pointer[error]

@@ -188,16 +188,16 @@ func FuzzNester(f *testing.F) {
 	})
 }
 
-func TestRunsSumAsTheirEventsDo(t *testing.T) {
+func TestBatchesSumAsTheirEventsDo(t *testing.T) {
 	forest := outputtest.Grow(1, 2000, "f2")
 	k := &checker{t, map[string]outputtest.Sum{}, map[string]int{}, map[Key][]string{}}
 	n := Nester{Visitor: k}
-	run, inRuns := event.Event{Kind: event.Run, Steps: &event.Steps{}}, 0
+	batch, inBatches := event.Event{Kind: event.Batch, Calls: &event.Calls{}}, 0
 	flush := func() {
-		if inRuns += len(run.Steps.List); len(run.Steps.List) > 0 {
-			n.AddRun(&run)
+		if inBatches += len(batch.Calls.List); len(batch.Calls.List) > 0 {
+			n.AddBatch(&batch)
 		}
-		run.Steps.Reset()
+		batch.Calls.Reset()
 	}
 	for _, e := range forest.Events {
 		if e.Flags != event.Paired || e.Kind == event.Unwound || e.Goroutine != 0 {
@@ -205,16 +205,16 @@ func TestRunsSumAsTheirEventsDo(t *testing.T) {
 			n.Add(&e)
 			continue
 		}
-		s, at := run.Steps, uint16(len(run.Steps.List))
+		s, at := batch.Calls, uint16(len(batch.Calls.List))
 		if e.Kind == event.Call {
 			e.Duration = event.Entering
 		}
-		s.Threads, s.Places = append(s.Threads, event.StepThread{PID: e.PID, TID: e.TID}), append(s.Places, event.StepPlace{Schema: e.Schema})
-		s.List = append(s.List, event.Step{Duration: e.Duration, After: uint32(e.Time), Thread: at, Place: at})
+		s.Threads, s.Sites = append(s.Threads, event.BatchThread{PID: e.PID, TID: e.TID}), append(s.Sites, event.BatchSite{Schema: e.Schema})
+		s.List = append(s.List, event.BatchEntry{Duration: e.Duration, After: uint32(e.Time), Thread: at, Site: at})
 	}
 	flush()
 	n.Close()
-	if diff := cmp.Diff(forest.Sums(), k.sums); diff != "" || inRuns < 1000 {
-		t.Errorf("with %d events in runs:\n%s", inRuns, diff)
+	if diff := cmp.Diff(forest.Sums(), k.sums); diff != "" || inBatches < 1000 {
+		t.Errorf("with %d events in batches:\n%s", inBatches, diff)
 	}
 }

@@ -35,9 +35,9 @@ type Nester struct {
 	now     event.Time
 	single  Call
 
-	runThreads   []*Thread
-	runFunctions []*Function
-	runEvent     event.Event
+	batchThreads   []*Thread
+	batchFunctions []*Function
+	batchEvent     event.Event
 }
 
 // Add takes the next event, and returns the number of calls around it.

@@ -92,8 +92,8 @@ func (s *summary) Write(e *event.Event) error {
 	return nil
 }
 
-func (s *summary) WriteRun(run *event.Event) error {
-	s.nester.AddRun(run)
+func (s *summary) WriteBatch(batch *event.Event) error {
+	s.nester.AddBatch(batch)
 	return nil
 }
 

@@ -73,8 +73,8 @@ func (r *Reader) Read(e *event.Event) error {
 	if err := r.source.Read(e); err != nil {
 		return err
 	}
-	if e.Kind == event.Run {
-		r.nameRun(e)
+	if e.Kind == event.Batch {
+		r.nameBatch(e)
 		return nil
 	}
 	if !e.Kind.HasSchema() {
@@ -106,11 +106,11 @@ func wantsName(e *event.Event) bool {
 	return e.Addr != 0 && (e.Schema.ByAddress || e.Schema.File == "" && e.Schema.BuildID != "")
 }
 
-func (r *Reader) nameRun(run *event.Event) {
-	r.time = run.Time
+func (r *Reader) nameBatch(batch *event.Event) {
+	r.time = batch.Time
 	e := event.Event{Kind: event.Call}
-	for i := range run.Steps.Places {
-		p := &run.Steps.Places[i]
+	for i := range batch.Calls.Sites {
+		p := &batch.Calls.Sites[i]
 		if e.PID, e.Addr, e.Schema = p.PID, p.Addr, p.Schema; r.process.PID != e.PID {
 			r.process = Process{e.PID, r.spaces.Of(e.PID)}
 		}

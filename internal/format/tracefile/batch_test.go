@@ -12,7 +12,7 @@ import (
 )
 
 // mixedCalls returns the calls of three threads in two processes, with pauses of
-// every size and now and then an event that no run can hold.
+// every size and now and then an event that no batch can hold.
 func mixedCalls(r *rand.Rand, n int) (events []event.Event) {
 	pool := calls(n)
 	threads := [][]event.Event{pool, pool, pool}
@@ -49,24 +49,24 @@ func (c *collector) Write(e *event.Event) error {
 
 func (*collector) Close() error { return nil }
 
-// copyRuns copies a trace in runs, and returns how many events those held.
-func copyRuns(t *testing.T, w event.Writer, file []byte) (inRuns int) {
+// copyBatches copies a trace in batches, and returns how many events those held.
+func copyBatches(t *testing.T, w event.Writer, file []byte) (inBatches int) {
 	r, err := NewReader(bytes.NewReader(file))
 	testprog.Check(t, err)
-	r.AllowRuns()
+	r.AllowBatches()
 	for e := (event.Event{}); r.Read(&e) == nil; {
-		if e.Kind == event.Run {
-			inRuns += len(e.Steps.List)
-			testprog.Check(t, event.WriteRun(w, &e))
+		if e.Kind == event.Batch {
+			inBatches += len(e.Calls.List)
+			testprog.Check(t, event.WriteBatch(w, &e))
 		} else {
 			testprog.Check(t, w.Write(&e))
 		}
 	}
 	testprog.Check(t, w.Close())
-	return inRuns
+	return inBatches
 }
 
-func TestRunsHoldTheSameEvents(t *testing.T) {
+func TestBatchesHoldTheSameEvents(t *testing.T) {
 	want := mixedCalls(rand.New(rand.NewPCG(1, 0)), 40_000)
 	file := encode(t, want)
 	check := func(what string, got []event.Event) {
@@ -79,14 +79,14 @@ func TestRunsHoldTheSameEvents(t *testing.T) {
 		}
 	}
 	var read collector
-	if inRuns := copyRuns(t, &read, file); inRuns < len(want)*9/10 {
-		t.Errorf("only %d of %d events came in runs", inRuns, len(want))
+	if inBatches := copyBatches(t, &read, file); inBatches < len(want)*9/10 {
+		t.Errorf("only %d of %d events came in batches", inBatches, len(want))
 	}
-	check("reading runs", read)
+	check("reading batches", read)
 
 	var copied bytes.Buffer
 	w, err := NewWriter(&copied, &info)
 	testprog.Check(t, err)
-	copyRuns(t, w, file)
-	check("writing runs", mustDecode(t, copied.Bytes()))
+	copyBatches(t, w, file)
+	check("writing batches", mustDecode(t, copied.Bytes()))
 }

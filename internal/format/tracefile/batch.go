@@ -8,45 +8,45 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 )
 
-// runIndex has the current chunk's numbers for the threads and places of a run.
-type runIndex struct {
+// batchIndex has the current chunk's numbers for the threads and places of a batch.
+type batchIndex struct {
 	threads []*threadState
 	sites   []uint32 // plus one; 0 until known
 }
 
-func (x *runIndex) reset(steps *event.Steps) {
+func (x *batchIndex) reset(steps *event.Calls) {
 	x.threads = slices.Grow(x.threads[:0], len(steps.Threads))[:len(steps.Threads)]
-	x.sites = slices.Grow(x.sites[:0], len(steps.Places))[:len(steps.Places)]
+	x.sites = slices.Grow(x.sites[:0], len(steps.Sites))[:len(steps.Sites)]
 	clear(x.threads)
 	clear(x.sites)
 }
 
-// WriteRun writes what Write would for each event of the run.
-func (w *Writer) WriteRun(run *event.Event) error {
-	x := &w.run
-	x.reset(run.Steps)
+// WriteBatch writes what Write would for each event of the batch.
+func (w *Writer) WriteBatch(batch *event.Event) error {
+	x := &w.index
+	x.reset(batch.Calls)
 	var e event.Event
-	for rest := run.Steps.List; len(rest) > 0; rest = rest[1:] {
-		if rest = rest[w.addKnown(x, run.Time, rest):]; len(rest) == 0 {
+	for rest := batch.Calls.List; len(rest) > 0; rest = rest[1:] {
+		if rest = rest[w.addKnown(x, batch.Time, rest):]; len(rest) == 0 {
 			break
 		}
 		s := rest[0]
-		event.Expand(&e, run, s)
+		event.Expand(&e, batch, s)
 		if err := w.Write(&e); err != nil {
 			return err
 		}
 		if w.events == 1 { // It began a chunk.
-			x.reset(run.Steps)
+			x.reset(batch.Calls)
 		}
 		if x.threads[s.Thread] = w.current; s.Duration == event.Entering {
-			x.sites[s.Place] = w.current.calls[len(w.current.calls)-1].site + 1
+			x.sites[s.Site] = w.current.calls[len(w.current.calls)-1].site + 1
 		}
 	}
 	return nil
 }
 
 // addKnown adds steps for as long as they fit and need no new record, and returns how many.
-func (b *builder) addKnown(x *runIndex, from event.Time, list []event.Step) (n int) {
+func (b *builder) addKnown(x *batchIndex, from event.Time, list []event.BatchEntry) (n int) {
 	if b.isFull || uint64(from+event.Time(list[len(list)-1].After)-b.start) >= uint64(maxChunkSpan) {
 		return 0
 	}
@@ -79,13 +79,13 @@ func putShort(room []byte, v uint64) int {
 
 // addSteps is the part of addKnown for one thread and one column. Its loop makes
 // no call, which keeps its variables in registers.
-func (b *builder) addSteps(sites []uint32, from event.Time, list []event.Step) (n int) {
+func (b *builder) addSteps(sites []uint32, from event.Time, list []event.BatchEntry) (n int) {
 	t, size := b.current, len(b.columns[columnSteps])
 	steps, calls, depth := slices.Grow(b.columns[columnSteps], 2*len(list)), t.calls[:cap(t.calls)], len(t.calls)
 	steps = steps[:cap(steps)]
 	for thread := list[0].Thread; n < len(list) && list[n].Thread == thread; n++ {
 		s := &list[n]
-		call := openCall{sites[s.Place] - 1, from + event.Time(s.After)}
+		call := openCall{sites[s.Site] - 1, from + event.Time(s.After)}
 		if s.Duration == event.Entering {
 			if depth == len(calls) || call.site >= shortLimit-stepFirstSite {
 				break
@@ -102,7 +102,7 @@ func (b *builder) addSteps(sites []uint32, from event.Time, list []event.Step) (
 	return n
 }
 
-func (b *builder) addTimes(from event.Time, list []event.Step) {
+func (b *builder) addTimes(from event.Time, list []event.BatchEntry) {
 	size, last := len(b.columns[columnTimes]), b.last-from
 	times := slices.Grow(b.columns[columnTimes], binary.MaxVarintLen64*len(list))
 	times = times[:cap(times)]
@@ -118,40 +118,40 @@ func (b *builder) addTimes(from event.Time, list []event.Step) {
 	b.columns[columnTimes], b.last = times[:size], from+last
 }
 
-// runs is what a Reader needs to give runs.
-type runs struct {
-	steps   event.Steps
+// batches is what a Reader needs to give batches.
+type batches struct {
+	steps   event.Calls
 	from    event.Time
 	serial  uint32
-	threads []runSlot // by the chunk's numbers, as are the
-	places  []runSlot
+	threads []batchSlot // by the chunk's numbers, as are the
+	places  []batchSlot
 }
 
-// runSlot is a place in the tables of one run, for one process.
-type runSlot struct {
+// batchSlot is a place in the tables of one batch, for one process.
+type batchSlot struct {
 	owner uint64
 	index uint16
 }
 
-func (x *runs) owner(t *threadState) uint64 { return uint64(x.serial)<<32 | uint64(uint32(t.pid)) }
+func (x *batches) owner(t *threadState) uint64 { return uint64(x.serial)<<32 | uint64(uint32(t.pid)) }
 
-// AllowRuns lets Read give events of the kind [event.Run].
-func (r *Reader) AllowRuns() {
-	r.runs = &runs{steps: event.Steps{List: make([]event.Step, 0, event.MaxRun)}}
+// AllowBatches lets Read give events of the kind [event.Batch].
+func (r *Reader) AllowBatches() {
+	r.batches = &batches{steps: event.Calls{List: make([]event.BatchEntry, 0, event.MaxBatch)}}
 }
 
-func (s *site) fitsRun() bool {
+func (s *site) fitsBatch() bool {
 	return s.kind == event.Call && s.flags == event.Paired && s.has == 0 && s.stack == nil && s.mapping == nil && s.parent == 0
 }
 
-// decodeRun reads events for as long as they fit in a run, and reports whether any did.
-func (r *Reader) decodeRun(e *event.Event) bool {
-	x := r.runs
+// decodeBatch reads events for as long as they fit in a batch, and reports whether any did.
+func (r *Reader) decodeBatch(e *event.Event) bool {
+	x := r.batches
 	x.steps.Reset()
 	x.serial, x.from = x.serial+1, r.time
 	x.threads = slices.Grow(x.threads[:0], len(r.tables.threads))[:len(r.tables.threads)]
 	x.places = slices.Grow(x.places[:0], len(r.tables.sites))[:len(r.tables.sites)]
-	for room := min(event.MaxRun, maxChunkEvents-r.events); len(x.steps.List) < room; {
+	for room := min(event.MaxBatch, maxChunkEvents-r.events); len(x.steps.List) < room; {
 		t, steps := r.admit()
 		if t == nil || !r.decodeOfThread(t, steps, x.steps.List[len(x.steps.List):room]) {
 			break
@@ -159,14 +159,14 @@ func (r *Reader) decodeRun(e *event.Event) bool {
 	}
 	r.events += len(x.steps.List)
 	r.shown += uint64(len(x.steps.List))
-	*e = event.Event{Kind: event.Run, Time: x.from, Steps: &x.steps}
+	*e = event.Event{Kind: event.Batch, Time: x.from, Calls: &x.steps}
 	return len(x.steps.List) > 0
 }
 
-// admit gives the next event's thread and site their places in the run, if they
+// admit gives the next event's thread and site their places in the batch, if they
 // fit in one. It returns the thread, and the steps from the event's own on.
 func (r *Reader) admit() (t *threadState, from column) {
-	x, steps := r.runs, r.columns[columnSteps]
+	x, steps := r.batches, r.columns[columnSteps]
 	t, from = r.thread, steps
 	step := steps.uint()
 	if step == stepThread {
@@ -184,16 +184,16 @@ func (r *Reader) admit() (t *threadState, from column) {
 	if step == stepReturn && len(t.calls) > 0 {
 		id = uint64(t.calls[len(t.calls)-1].site)
 	}
-	if id >= uint64(len(x.places)) || !r.tables.sites[id].fitsRun() {
+	if id >= uint64(len(x.places)) || !r.tables.sites[id].fitsBatch() {
 		return nil, from
 	}
 	if s := &r.tables.sites[id]; x.places[id].owner != x.owner(t) {
-		x.places[id] = runSlot{x.owner(t), uint16(len(x.steps.Places))}
-		x.steps.Places = append(x.steps.Places, event.StepPlace{Schema: s.schema, Addr: s.addr, PID: t.pid})
+		x.places[id] = batchSlot{x.owner(t), uint16(len(x.steps.Sites))}
+		x.steps.Sites = append(x.steps.Sites, event.BatchSite{Schema: s.schema, Addr: s.addr, PID: t.pid})
 	}
 	if x.threads[t.index].owner != x.owner(t) {
-		x.threads[t.index] = runSlot{x.owner(t), uint16(len(x.steps.Threads))}
-		x.steps.Threads = append(x.steps.Threads, event.StepThread{PID: t.pid, TID: t.tid, Comm: t.comm})
+		x.threads[t.index] = batchSlot{x.owner(t), uint16(len(x.steps.Threads))}
+		x.steps.Threads = append(x.steps.Threads, event.BatchThread{PID: t.pid, TID: t.tid, Comm: t.comm})
 	}
 	t.calls = slices.Grow(t.calls, 1)
 	return t, from
@@ -201,8 +201,8 @@ func (r *Reader) admit() (t *threadState, from column) {
 
 // decodeOfThread fills list for as long as the thread stays the same and the
 // sites have places. It reports whether there was any such event.
-func (r *Reader) decodeOfThread(t *threadState, from column, list []event.Step) bool {
-	x := r.runs
+func (r *Reader) decodeOfThread(t *threadState, from column, list []event.BatchEntry) bool {
+	x := r.batches
 	steps, times, places := from, r.columns[columnTimes], x.places
 	owner, thread, calls, depth, n := x.owner(t), x.threads[t.index].index, t.calls[:cap(t.calls)], len(t.calls), 0
 	after := uint64(r.time - x.from) // So few short gaps cannot overflow a step's time.
@@ -222,13 +222,13 @@ func (r *Reader) decodeOfThread(t *threadState, from column, list []event.Step) 
 			if place.owner != owner || at-call.time < 0 {
 				break
 			}
-			s.Duration, s.Place, depth = time.Duration(at-call.time), place.index, depth-1
+			s.Duration, s.Site, depth = time.Duration(at-call.time), place.index, depth-1
 		} else {
 			id := step - stepFirstSite
 			if id >= uint64(len(places)) || places[id].owner != owner || depth == len(calls) {
 				break
 			}
-			s.Duration, s.Place, calls[depth], depth = event.Entering, places[id].index, openCall{uint32(id), at}, depth+1
+			s.Duration, s.Site, calls[depth], depth = event.Entering, places[id].index, openCall{uint32(id), at}, depth+1
 		}
 		steps.at, times.at, after = stepEnd, gapEnd, after+gap
 		s.After, s.Thread = uint32(after), thread
