@@ -25,6 +25,7 @@ func TestMessages(t *testing.T) {
 		"locals(i)":                      `"i" is not in scope here`,
 		"enums if m == POTS":             `has no value "POTS"; did you mean "POST"?`,
 		`handle if r->id == "one"`:       "int cannot be compared with a string",
+		"handle if r->id > 10m":          "this is a duration, and int is not",
 		"text%return($retval)":           "text returns nothing",
 		"reals(inRegister)":              "in a vector register",
 	} {
@@ -68,5 +69,16 @@ func TestGlobalsWithoutDebugInformation(t *testing.T) {
 	}
 	if r := dir.Run(sonde, "trace", "main(pointer:string)", "--", "./prog"); !strings.Contains(r.Stderr, "may be a pointer or an array") {
 		t.Errorf("a pointer's own bytes are taken for text:\n%s%s", r.Stdout, r.Stderr)
+	}
+}
+
+func TestLeadingZeroIsDecimalInRust(t *testing.T) {
+	dir := testprog.NewDir(t, testprog.Files{"prog.rs": `#[inline(never)] fn make(mode: u32) -> u32 { mode } fn main() { make(0644); }`})
+	dir.Build("prog", "rustc -g prog.rs")
+	plan := func(mode string) string {
+		return dir.Must(testprog.Sonde(t), "trace", "--dry-run", "p=prog::make() if mode == "+mode, "--", "./prog")
+	}
+	if got, want := strings.ReplaceAll(plan("0644"), "== 0644", "== 644"), plan("644"); got != want {
+		t.Errorf("0644 is planned as\n%s\nand 644 as\n%s", got, want)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -100,6 +101,9 @@ func (s *site) comparison(c *spec.Compare) (plan.Cond, *fault) {
 	if o = e.referent(o); t.bits == 0 {
 		t.bits = 8 * int(o.typ.Size)
 	}
+	if t.Literal, bad = e.literalFor(o, c.Literal); bad != nil {
+		return nil, bad
+	}
 	if c.Literal.Span == c.Value.Expr.Span && c.Value.Format.Kind == spec.AsTyped {
 		t.Literal = e.falseOf(o)
 	}
@@ -130,6 +134,21 @@ func (s *site) comparison(c *spec.Compare) (plan.Cond, *fault) {
 		return plan.Not{A: cond}, nil
 	}
 	return cond, nil
+}
+
+// literalFor gives a literal the meaning that it has in the source, next to o.
+func (e *evaluator) literalFor(o object, l spec.Literal) (spec.Literal, *fault) {
+	_, isRust := e.frame.lang.(rust)
+	switch {
+	case l.Notation == spec.Duration && o.typ != durationType && strings.TrimLeft(o.typ.String(), "*") != "time.Duration":
+		return l, faultf(l.Span, "this is a duration, and %s is not; write a plain number (%d if it counts nanoseconds)", o.typ, l.Magnitude)
+	case l.Notation == spec.LeadingZero && isRust:
+		var err error
+		if l.Magnitude, err = strconv.ParseUint(strconv.FormatUint(l.Magnitude, 8), 10, 64); err != nil {
+			return l, faultf(l.Span, "this number does not fit in 64 bits")
+		}
+	}
+	return l, nil
 }
 
 // falseOf returns what a value that stands alone in a condition must not be.
@@ -344,6 +363,8 @@ func (t *test) onNumber(n plan.Number) plan.Cond {
 	switch {
 	case t.op == "==" && below && !signed && t.bits > 0: // As in C, -1 is all ones.
 		k = plan.Const(k).Extend(t.bits, false).K
+	case signed && t.isBitPattern():
+		k = plan.Const(k).Extend(t.bits, true).K
 	case t.op != "==" && (below || above): // The answer is known, if the value can be read.
 		if below == strings.HasPrefix(t.op, ">") {
 			return plan.NonZero{X: plan.Binary(plan.OpEq, n.X, n.X)}
@@ -351,6 +372,15 @@ func (t *test) onNumber(n plan.Number) plan.Cond {
 		return plan.NonZero{X: plan.Binary(plan.OpNe, n.X, n.X)}
 	}
 	return plan.NonZero{X: order(t.op, n.X, plan.Const(k), signed)}
+}
+
+// isBitPattern reports whether the literal spells the bits of a signed value, as
+// in C: '\xff' is a char's -1, and an int of -1 equals 0xffffffff.
+func (t *test) isBitPattern() bool {
+	if t.Notation == spec.Character {
+		return t.bits == 8
+	}
+	return t.op == "==" && t.bits == 32 && !t.Negative && t.Magnitude <= math.MaxUint32 && (t.Notation == spec.Prefixed || t.Notation == spec.LeadingZero)
 }
 
 func (t *test) onWide(w plan.Wide) plan.Cond {

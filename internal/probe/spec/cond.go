@@ -1,8 +1,10 @@
 package spec
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 )
@@ -82,6 +84,9 @@ func (p *parser) literal() Literal {
 	return l
 }
 
+// shortOctal matches C's escapes of one or two octal digits, which Go lacks.
+var shortOctal = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\\([0-7]{1,2})([^0-7]|$)`) })
+
 // quoted parses a string, or one character in single quotes.
 func (p *parser) quoted(l *Literal) {
 	quote := p.text[p.pos]
@@ -92,8 +97,10 @@ func (p *parser) quoted(l *Literal) {
 		case p.atEnd():
 			p.fail(Span{l.Start, l.Start + 1}, "this "+string(quote)+" is never closed")
 			return
-		case err != nil && strings.HasPrefix(p.rest(), `\0`):
-			r, rest = 0, p.rest()[2:]
+		case err != nil && shortOctal().MatchString(p.rest()):
+			digits := shortOctal().FindStringSubmatch(p.rest())[1]
+			n, _ := strconv.ParseUint(digits, 8, 8) // The pattern admits nothing else.
+			r, rest = rune(n), p.rest()[1+len(digits):]
 		case err != nil:
 			p.failHere(`no such escape; for a backslash, write \\`)
 			return
@@ -107,7 +114,7 @@ func (p *parser) quoted(l *Literal) {
 	}
 	p.pos++
 	if quote == '\'' && len(content) == 1 {
-		l.Magnitude = uint64(content[0])
+		l.Magnitude, l.Notation = uint64(content[0]), Character
 	} else {
 		l.Kind, l.Text = String, string(content)
 	}
@@ -121,17 +128,30 @@ func (p *parser) number(l *Literal) {
 	digits := p.take(func(r rune) bool { return isNameRune(r) || strings.ContainsRune(".+-", r) })
 	if n, ok := parseUnsigned(digits); ok {
 		l.Magnitude, l.Negative = n, l.Negative && n != 0
+		switch {
+		case len(digits) > 1 && digits[0] == '0' && isDigit(rune(digits[1])):
+			l.Notation = LeadingZero
+		case digits[0] == '0':
+			l.Notation = Prefixed
+		}
 		if l.Negative && n > 1<<63 {
 			p.fail(Span{l.Start, p.pos}, "this number does not fit in 64 bits")
 		}
 		return
 	}
 	if d, err := time.ParseDuration(digits); err == nil && d >= 0 {
-		l.Magnitude, l.Negative = uint64(d), l.Negative && d != 0
+		l.Magnitude, l.Negative, l.Notation = uint64(d), l.Negative && d != 0, Duration
 		return
 	}
-	f, err := strconv.ParseFloat(digits, 64)
-	if err != nil || !strings.ContainsAny(digits, ".eE") {
+	bits := 64
+	if single, ok := strings.CutSuffix(strings.ToLower(digits), "f"); ok {
+		digits, bits = single, 32
+	}
+	f, err := strconv.ParseFloat(digits, bits)
+	if strings.HasPrefix(digits, "0") && strings.TrimFunc(digits, isDigit) == "" && strings.ContainsAny(digits, "89") {
+		p.fail(Span{l.Start, p.pos}, "a leading 0 makes a number octal, which has no 8 or 9")
+	}
+	if err != nil || !strings.ContainsAny(digits, ".eEpP") {
 		p.fail(Span{l.Start, p.pos}, "expected a number of at most 64 bits, or a duration such as 5ms")
 	}
 	if l.Negative {

@@ -185,13 +185,9 @@ func (l *Location) setName(w word) {
 	l.Glob = l.pattern != ""
 }
 
-// parseUnsigned reads a decimal number, or one that starts with 0x, 0o or 0b.
-// A plain leading zero is not octal.
+// parseUnsigned reads an integer as C and Go write it: with 0x, 0b, 0o or a
+// leading 0 for octal. C's suffixes, as in 10UL, change nothing.
 func parseUnsigned(digits string) (uint64, bool) {
-	base := 0
-	if strings.TrimFunc(digits, isDigit) == "" {
-		base = 10
-	}
-	n, err := strconv.ParseUint(digits, base, 64)
+	n, err := strconv.ParseUint(strings.TrimRight(digits, "uUlL"), 0, 64)
 	return n, err == nil
 }

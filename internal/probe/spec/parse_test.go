@@ -161,6 +161,9 @@ var accepted = map[string]string{
 	`f if w <= -1.5e3 && c == 'a'`:           `func «f» if (w<=-1500f and c==97)`,
 	`f if $arg1:string == "a"`:               `func «f» if $arg1:string0=="a"`,
 	`f if n == 18446744073709551615`:         `func «f» if n==18446744073709551615`,
+	`f(a[010]) if m == 0644 || m == 10UL`:    `func «f» [a[010]←(a[8])] if (m==420 or m==10)`,
+	`f if s == "\33[\0\01x\101"`:             `func «f» if s=="\x1b[\x00\x01xA"`,
+	`f if w == 0.1f || w == 0x1p-2`:          `func «f» if (w==0.10000000149011612f or w==0.25f)`,
 	`f iffy`:                                 `func «f» [iffy←iffy]`,
 }
 
@@ -190,6 +193,7 @@ func TestErrorsPointAtTheFault(t *testing.T) {
 		{`f if a ~ 3`, `3`, "takes a glob"},
 		{`f if a == "x`, `"`, "never closed"},
 		{`f if a == 99999999999999999999`, `99999999999999999999`, "64 bits"},
+		{`f if a == 089`, `089`, "octal"},
 		{`f() when a`, `when a`, "starts with `if`"},
 		{`a.c:3%return`, `a.c:3`, "only a function"},
 		{`a:b:c`, `a:b:c`, "too many colons"},

@@ -164,9 +164,22 @@ type Literal struct {
 	// Magnitude and Negative give an Integer, so that all of int64 and uint64 fit.
 	Magnitude uint64
 	Negative  bool
+	Notation  Notation
 	Float     float64
 	Text      string // a String without its quotes and escapes, or a Word
 }
+
+// Notation is how an Integer was written, where that bears on its meaning.
+type Notation uint8
+
+// The notations.
+const (
+	Decimal     Notation = iota
+	Prefixed             // 0xff, 0b11 or 0o7
+	LeadingZero          // 0644. Magnitude is its octal value; Rust reads it as decimal
+	Character            // '\xff'
+	Duration             // 5ms
+)
 
 // LiteralKind is the form of a literal.
 type LiteralKind uint8
