@@ -42,7 +42,7 @@ linters:
           allow: [github.com/sonde-trace/sonde/internal/core]
         object:
           list-mode: lax
-          files: ["**/internal/object/**", "!$test"]
+          files: ["**/internal/object/**", "!**/isatest/**", "!$test"]
           deny: *module
           allow:
             - github.com/sonde-trace/sonde/internal/core
@@ -57,7 +57,7 @@ linters:
             - github.com/sonde-trace/sonde/internal/probe
         plan:
           list-mode: lax
-          files: ["**/internal/probe/{spec,plan,arch,bpfgen}/**", "!$test"]
+          files: ["**/internal/probe/{spec,plan,bpfgen}/**", "!$test"]
           deny: *module
           allow:
             - github.com/sonde-trace/sonde/internal/core
@@ -116,5 +116,5 @@ linters:
             - {pkg: github.com/google/pprof, desc: "it slows every start; only tests may read with it"}
         testprog:
           list-mode: lax
-          files: ["!**/bench/**", "!**/test/**", "!**/internal/testprog/**", "!$test"]
+          files: ["!**/bench/**", "!**/test/**", "!**/internal/testprog/**", "!**/isatest/**", "!$test"]
           deny: [{pkg: github.com/sonde-trace/sonde/internal/testprog, desc: "it is for tests only"}]

@@ -11,7 +11,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // window holds any instruction.
@@ -88,7 +88,7 @@ func (a *Armer) verify(p *process, l *link) {
 // changed the code at one of a unit's sites, as hooks and live patches do. The
 // kernel would run the file's instruction there, and go on inside the patch.
 func (a *Armer) isPatched(p *process, u *unit) bool {
-	set, _ := arch.For(addr.Host()) // The engine runs.
+	set, _ := isa.For(addr.Host()) // The engine runs.
 	text, sites := set.NewText(nil, u.file.module.ELF().At), u.program.Sites()
 	for _, w := range u.watches {
 		sites = append(sites, w.Site.At)

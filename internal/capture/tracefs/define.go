@@ -11,8 +11,8 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -98,8 +98,8 @@ func (d *definer) takesKernelReturn(places []locspec.Place) bool {
 		unwinds := strings.HasPrefix(at.Symbol, "_Z") || strings.HasPrefix(at.Symbol, "_R") ||
 			at.Function.Valid() && slices.Contains([]debuginfo.Language{debuginfo.LangCPP, debuginfo.LangRust}, at.Function.Unit().Language())
 		body := d.finder.BodyAt(at.PC)
-		return unwinds && at.Form != locspec.Inlined && (body == nil || slices.ContainsFunc(body.Insts, func(in arch.Inst) bool {
-			return in.Flow == arch.Call || in.Flow == arch.IndirectJump || in.Flow == arch.LinkedJump || in.Flow.IsDirect() && !body.Contains(in.Target)
+		return unwinds && at.Form != locspec.Inlined && (body == nil || slices.ContainsFunc(body.Insts, func(in isa.Inst) bool {
+			return in.Flow == isa.Call || in.Flow == isa.IndirectJump || in.Flow == isa.LinkedJump || in.Flow.IsDirect() && !body.Contains(in.Target)
 		}))
 	}
 	return d.module.GoTable() == nil && (d.FastReturns || !slices.ContainsFunc(places, mayUnwind))
@@ -167,7 +167,7 @@ func (d *definer) addHit(hit *plan.Hit) error {
 }
 
 func (d *definer) addCall(call *plan.Call) error {
-	result := d.finder.Text.Result()
+	const result = resolve.ResultRegister
 	if call.Fast {
 		return d.addSite(&call.Start, &speller{site: &call.Exits[0].Site, result: result, hasRetval: true, cleanBools: true}, Site{At: call.At})
 	}
@@ -176,7 +176,7 @@ func (d *definer) addCall(call *plan.Call) error {
 		return fmt.Errorf("%s never returns", call.Schema.Function)
 	}
 	for i := range call.Exits {
-		if at := call.Exits[i].Linked; !body.Contains(at) || d.finder.Text.At(at).Flow != arch.Return {
+		if at := call.Exits[i].Linked; !body.Contains(at) || d.finder.Text.At(at).Flow != isa.Return {
 			advice := "use `sonde trace`, or --fast-returns if no exception or panic ever passes through it"
 			if d.module.GoTable() != nil {
 				advice = "use `sonde trace`"

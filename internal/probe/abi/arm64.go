@@ -1,8 +1,8 @@
 package abi
 
 import (
-	"github.com/sonde-trace/sonde/internal/core/a64"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa/a64"
 	"github.com/sonde-trace/sonde/internal/object/types"
 )
 

@@ -3,8 +3,8 @@ package abi
 import (
 	"math/bits"
 
-	"github.com/sonde-trace/sonde/internal/core/a64"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa/a64"
 )
 
 // holders is a set of integer registers. All ones stands for code not yet reached.

@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sonde-trace/sonde/internal/core/a64"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa/a64"
 )
 
 // parseARM64Operand reads the assembler's syntax: 5, w0, [sp, 16],

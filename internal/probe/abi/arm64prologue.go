@@ -5,8 +5,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/sonde-trace/sonde/internal/core/a64"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa/a64"
 )
 
 type arm64Follower struct {

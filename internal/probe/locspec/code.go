@@ -8,7 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // maxBodies bounds the decoded functions that are kept. Places are visited by
@@ -17,7 +17,7 @@ const maxBodies = 256
 
 // BodyAt decodes the function that holds an address, or returns nil if nothing
 // says where that function starts.
-func (f *Finder) BodyAt(a addr.Linked) *arch.Body {
+func (f *Finder) BodyAt(a addr.Linked) *isa.Body {
 	entry, ranges := f.extent(a)
 	if ranges == nil {
 		return nil
@@ -32,7 +32,7 @@ func (f *Finder) BodyAt(a addr.Linked) *arch.Body {
 }
 
 // Decode decodes the code in ranges that runs from start on.
-func (f *Finder) Decode(start addr.Linked, ranges []addr.Range) *arch.Body {
+func (f *Finder) Decode(start addr.Linked, ranges []addr.Range) *isa.Body {
 	// The unwinder jumps to landing pads, and Go's runtime to the code that
 	// returns after a recovered panic.
 	if fn, ok := f.Module.GoFunc(start); ok {

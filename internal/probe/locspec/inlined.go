@@ -8,7 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // inlinedPlaces finds where each of the inlined copies starts. all also has the
@@ -50,7 +50,7 @@ type start struct {
 	decl debuginfo.Position
 }
 
-func (f *Finder) inlinedPlace(c instance, pc addr.Linked, view uint64, body *arch.Body) Place {
+func (f *Finder) inlinedPlace(c instance, pc addr.Linked, view uint64, body *isa.Body) Place {
 	at := Place{Form: Inlined, Symbol: strings.Clone(c.die.LinkageName())}
 	at.PC, at.View, at.Function = pc, view, c.die
 	s := &at.Schema
@@ -66,9 +66,9 @@ func (f *Finder) inlinedPlace(c instance, pc addr.Linked, view uint64, body *arc
 	// A loop that lies wholly in the copy is its own. One that holds any of the
 	// caller's code calls the function again.
 	at.Repeats = body.LoopEdges(pc, c.ranges)
-	for _, edge := range arch.Taking(body.JumpsTo(pc)) { // The loop may pass stray instructions of the caller's.
+	for _, edge := range isa.Taking(body.JumpsTo(pc)) { // The loop may pass stray instructions of the caller's.
 		inOneRange := slices.ContainsFunc(c.ranges, func(r addr.Range) bool { return r.Contains(pc) && r.Contains(edge.Addr) })
-		if inOneRange && edge.Addr >= pc && !slices.ContainsFunc(at.Repeats, func(e arch.Edge) bool { return e.Addr == edge.Addr && e.Taken }) {
+		if inOneRange && edge.Addr >= pc && !slices.ContainsFunc(at.Repeats, func(e isa.Edge) bool { return e.Addr == edge.Addr && e.Taken }) {
 			at.Repeats = append(at.Repeats, edge)
 		}
 	}
@@ -78,7 +78,7 @@ func (f *Finder) inlinedPlace(c instance, pc addr.Linked, view uint64, body *arc
 // markedDuplicates finds the starts that gcc's debug information leaves out.
 // When it duplicates an inlined copy, the copy keeps one entry address, but the
 // line table marks every start with a statement at the function's declaration.
-func (f *Finder) markedDuplicates(copies []instance, body *arch.Body, known map[start]bool) []Place {
+func (f *Finder) markedDuplicates(copies []instance, body *isa.Body, known map[start]bool) []Place {
 	byDecl := map[debuginfo.Position][]instance{}
 	for _, c := range copies {
 		if c.die.Has(dwarf.AttrEntrypc) && c.decl.Column != 0 {
@@ -114,7 +114,7 @@ func (f *Finder) markedDuplicates(copies []instance, body *arch.Body, known map[
 
 // unmarkedDuplicates finds the starts that gcc's line table leaves out too. When
 // it gives each way into a copy its own version, only one may keep the mark.
-func (f *Finder) unmarkedDuplicates(copies []instance, body *arch.Body, marked []Place) []Place {
+func (f *Finder) unmarkedDuplicates(copies []instance, body *isa.Body, marked []Place) []Place {
 	starts := map[debuginfo.DIE][]addr.Linked{}
 	for _, at := range marked {
 		starts[at.Function] = append(starts[at.Function], at.PC)

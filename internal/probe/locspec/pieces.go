@@ -11,7 +11,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // hasSuffix reports whether a clone's suffix has one of some words, as
@@ -97,7 +97,7 @@ func (f *Finder) forwards(c instance, entries map[addr.Linked]string) bool {
 	}
 	body := f.BodyAt(c.entry)
 	params, _ := demangle.Params(c.symbol)
-	return body != nil && slices.ContainsFunc(body.Insts, func(in arch.Inst) bool {
+	return body != nil && slices.ContainsFunc(body.Insts, func(in isa.Inst) bool {
 		if in.Target == c.entry || entries[in.Target] != c.name {
 			return false
 		}

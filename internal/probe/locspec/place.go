@@ -16,8 +16,8 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -48,7 +48,7 @@ type Place struct {
 	Symbol    string
 	Semaphore addr.Linked
 	// Repeats are the ways to PC that do not start a new call or execution.
-	Repeats []arch.Edge
+	Repeats []isa.Edge
 }
 
 // Found is the answer for one location.
@@ -60,15 +60,15 @@ type Found struct {
 // Finder finds places in one module. It is not safe for concurrent use.
 type Finder struct {
 	Module *module.Module
-	Text   *arch.Text
+	Text   *isa.Text
 	frames *cfi.Table
-	bodies map[addr.Linked]*arch.Body
+	bodies map[addr.Linked]*isa.Body
 }
 
 // NewFinder fails if the module's code is of a kind that cannot be probed.
 func NewFinder(m *module.Module) (*Finder, error) {
 	bin := m.ELF()
-	set, err := arch.For(bin.Arch)
+	set, err := isa.For(bin.Arch)
 	if err == nil && bin.AddrSize != 8 {
 		err = errors.New("it is a 32-bit file, and sonde can place probes only in 64-bit code")
 	}
@@ -80,7 +80,7 @@ func NewFinder(m *module.Module) (*Finder, error) {
 	return &Finder{
 		Module: m,
 		Text:   code,
-		bodies: map[addr.Linked]*arch.Body{},
+		bodies: map[addr.Linked]*isa.Body{},
 	}, nil
 }
 

@@ -6,12 +6,12 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // startsOf finds where control enters an inlined copy. gcc says where. Other
 // compilers give only ranges, whose order is the layout's and not the flow's.
-func (f *Finder) startsOf(c instance, body *arch.Body) []addr.Linked {
+func (f *Finder) startsOf(c instance, body *isa.Body) []addr.Linked {
 	if c.die.Has(dwarf.AttrEntrypc) || body == nil {
 		return []addr.Linked{c.entry}
 	}
@@ -19,7 +19,7 @@ func (f *Finder) startsOf(c instance, body *arch.Body) []addr.Linked {
 	if len(c.ranges) > 1 || !runsInto(body, c.entry) {
 		reached := firstOnEachPath(body, func(a addr.Linked) bool {
 			// LLVM may give anyone's line to a jump that only stitches blocks together.
-			return slices.ContainsFunc(c.ranges, func(r addr.Range) bool { return r.Contains(a) }) && (!rearranged || f.Text.At(a).Flow != arch.Jump)
+			return slices.ContainsFunc(c.ranges, func(r addr.Range) bool { return r.Contains(a) }) && (!rearranged || f.Text.At(a).Flow != isa.Jump)
 		})
 		if len(reached) > 0 {
 			starts[0] = reached[0]
@@ -46,13 +46,13 @@ func (f *Finder) startsOf(c instance, body *arch.Body) []addr.Linked {
 
 // runsInto reports whether control comes to an address without a jump. If not,
 // the code there may be padding that never runs, or the middle of a loop.
-func runsInto(body *arch.Body, a addr.Linked) bool {
+func runsInto(body *isa.Body, a addr.Linked) bool {
 	i, ok := body.Find(a)
 	if a == body.Entry || !ok || i == 0 {
 		return a == body.Entry
 	}
 	before := body.Insts[i-1]
-	return before.Next() == a && !before.Padding && (before.Flow == arch.Onward || before.Flow == arch.Branch)
+	return before.Next() == a && !before.Padding && (before.Flow == isa.Onward || before.Flow == isa.Branch)
 }
 
 // isDuplicating reports whether code may have been duplicated with nothing to
@@ -70,7 +70,7 @@ func isDuplicating(scope debuginfo.DIE) bool {
 
 // firstOnEachPath returns the wanted addresses that control can come to first,
 // without those that run straight on into another of them.
-func firstOnEachPath(body *arch.Body, wanted func(addr.Linked) bool) []addr.Linked {
+func firstOnEachPath(body *isa.Body, wanted func(addr.Linked) bool) []addr.Linked {
 	const longestRun = 256 // instructions
 	first := body.FirstReached(wanted)
 	return slices.DeleteFunc(slices.Clone(first), func(from addr.Linked) bool {
@@ -80,7 +80,7 @@ func firstOnEachPath(body *arch.Body, wanted func(addr.Linked) bool) []addr.Link
 
 // runsStraight reports whether control goes from an instruction to a wanted one
 // within some steps, with no branch and no jump back across where it began.
-func runsStraight(body *arch.Body, from addr.Linked, steps int, wanted func(addr.Linked) bool) bool {
+func runsStraight(body *isa.Body, from addr.Linked, steps int, wanted func(addr.Linked) bool) bool {
 	at := from
 	for range steps {
 		i, ok := body.Find(at)
@@ -88,9 +88,9 @@ func runsStraight(body *arch.Body, from addr.Linked, steps int, wanted func(addr
 			break
 		}
 		switch in := body.Insts[i]; {
-		case in.Flow == arch.Onward, in.Flow == arch.Call:
+		case in.Flow == isa.Onward, in.Flow == isa.Call:
 			at = in.Next()
-		case in.Flow == arch.Jump && (in.Target > from || at < from):
+		case in.Flow == isa.Jump && (in.Target > from || at < from):
 			at = in.Target
 		default:
 			return false
@@ -113,7 +113,7 @@ func (f *Finder) looksAlike(a, b addr.Linked) bool {
 
 // standsAlike tells a duplicate of a copy's start from the copy's second call of
 // one function, and from the test at the end of a loop that it starts with.
-func (f *Finder) standsAlike(c instance, body *arch.Body, start, b addr.Linked) bool {
+func (f *Finder) standsAlike(c instance, body *isa.Body, start, b addr.Linked) bool {
 	innermost := func(a addr.Linked) debuginfo.DIE {
 		scopes := f.scopesAt(a)
 		if i := slices.IndexFunc(scopes, isFunction); i >= 0 {
@@ -127,7 +127,7 @@ func (f *Finder) standsAlike(c instance, body *arch.Body, start, b addr.Linked) 
 
 // isSharedEnd recognizes code with which several copies of a function end. LLVM
 // describes that as a copy of its own, called from no line, or from no column of a line that they share.
-func isSharedEnd(c instance, others []instance, body *arch.Body) bool {
+func isSharedEnd(c instance, others []instance, body *isa.Body) bool {
 	if body == nil || c.call.Column != 0 {
 		return false
 	}
@@ -144,16 +144,16 @@ func isSharedEnd(c instance, others []instance, body *arch.Body) bool {
 // resumes reports whether a copy merely goes on at b, after some of its caller's
 // code. That is so if control runs straight from its start, through b, to a call
 // that the copy has only once: an unrolled loop would have repeated the call too.
-func (f *Finder) resumes(c instance, body *arch.Body, start, b addr.Linked) bool {
-	inCopy := func(in arch.Inst) bool { return in.Flow == arch.Call && c.die.Contains(in.Addr) }
+func (f *Finder) resumes(c instance, body *isa.Body, start, b addr.Linked) bool {
+	inCopy := func(in isa.Inst) bool { return in.Flow == isa.Call && c.die.Contains(in.Addr) }
 	for i, ok := body.Find(start); ok && start < b; i, ok = body.Find(body.Insts[i].Next()) {
 		in := body.Insts[i]
-		if in.Flow != arch.Onward && in.Flow != arch.Call {
+		if in.Flow != isa.Onward && in.Flow != isa.Call {
 			break
 		}
 		if in.Addr >= b && inCopy(in) {
 			at, _ := f.Module.DWARF().LineAt(in.Addr)
-			return at.Line != 0 && !slices.ContainsFunc(body.Insts, func(other arch.Inst) bool {
+			return at.Line != 0 && !slices.ContainsFunc(body.Insts, func(other isa.Inst) bool {
 				return inCopy(other) && other.Addr != in.Addr && other.Target == in.Target && f.looksAlike(in.Addr, other.Addr)
 			})
 		}

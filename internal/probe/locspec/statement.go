@@ -9,7 +9,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // functionLines is the line table of one out-of-line function, with the copies
@@ -92,7 +92,7 @@ func (fn *functionLines) owner(row debuginfo.Row) debuginfo.DIE {
 }
 
 // linePlaces finds where each execution of a line starts in one function.
-func (f *Finder) linePlaces(body *arch.Body, file string, line int) []Place {
+func (f *Finder) linePlaces(body *isa.Body, file string, line int) []Place {
 	sub := f.subprogramAt(body.Entry)
 	if !sub.Valid() {
 		return f.linePlacesWithoutScopes(body, file, line)
@@ -123,7 +123,7 @@ func (f *Finder) linePlaces(body *arch.Body, file string, line int) []Place {
 // statement stands for it; the others are a for loop's test and step, or follow
 // on the same line. A macro's statements all share a column, so a mark counts
 // only if another line of the same function has run since the last.
-func (fn *functionLines) markedStarts(body *arch.Body, rows []debuginfo.Row) []debuginfo.Row {
+func (fn *functionLines) markedStarts(body *isa.Body, rows []debuginfo.Row) []debuginfo.Row {
 	leftmost := slices.MinFunc(rows, func(a, b debuginfo.Row) int { return cmp.Compare(a.Column, b.Column) })
 	function := fn.owner(leftmost).Decl()
 	marks := map[addr.Linked][]debuginfo.Row{}
@@ -156,7 +156,7 @@ func (fn *functionLines) markedStarts(body *arch.Body, rows []debuginfo.Row) []d
 
 // firstPieces picks, in each copy of the function, the pieces of a line that
 // can run first, and the duplicates of those that optimization made.
-func (fn *functionLines) firstPieces(body *arch.Body, rows []debuginfo.Row) []debuginfo.Row {
+func (fn *functionLines) firstPieces(body *isa.Body, rows []debuginfo.Row) []debuginfo.Row {
 	optimized := isDuplicating(fn.sub)
 	if optimized {
 		rows = fn.withJoins(body, rows)
@@ -186,7 +186,7 @@ func (fn *functionLines) firstPieces(body *arch.Body, rows []debuginfo.Row) []de
 // withJoins mends LLVM's statement rows for a line. It marks a change of line
 // from one address to the next, and so misses one that comes by a jump; and it
 // gives a line to jumps that only stitch blocks together.
-func (fn *functionLines) withJoins(body *arch.Body, rows []debuginfo.Row) []debuginfo.Row {
+func (fn *functionLines) withJoins(body *isa.Body, rows []debuginfo.Row) []debuginfo.Row {
 	line := rows[0]
 	for i := range body.Insts {
 		at := body.Insts[i].Addr
@@ -198,14 +198,14 @@ func (fn *functionLines) withJoins(body *arch.Body, rows []debuginfo.Row) []debu
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b debuginfo.Row) int { return cmp.Compare(a.Addr, b.Addr) })
-	working := slices.DeleteFunc(slices.Clone(rows), func(r debuginfo.Row) bool { return fn.Text.At(r.Addr).Flow == arch.Jump })
+	working := slices.DeleteFunc(slices.Clone(rows), func(r debuginfo.Row) bool { return fn.Text.At(r.Addr).Flow == isa.Jump })
 	if len(working) == 0 { // The line is a break, continue or goto.
 		return rows
 	}
 	return working
 }
 
-func (fn *functionLines) place(body *arch.Body, row debuginfo.Row) Place {
+func (fn *functionLines) place(body *isa.Body, row debuginfo.Row) Place {
 	symbol, _ := fn.Module.SymbolFor(body.Entry)
 	owner := fn.owner(row)
 	at := Place{Form: Line, Symbol: symbol.Name}
@@ -219,7 +219,7 @@ func (fn *functionLines) place(body *arch.Body, row debuginfo.Row) Place {
 		s.InlinedIn, s.CallFile, s.CallLine = sourceName(cmp.Or(enclosing(owner), fn.sub)), strings.Clone(call.File), call.Line
 	}
 	if fn.marked {
-		at.Repeats = arch.Taking(fn.loopsAfter(body, row))
+		at.Repeats = isa.Taking(fn.loopsAfter(body, row))
 	}
 	return at
 }
@@ -245,8 +245,8 @@ func (fn *functionLines) scopesOf(owner debuginfo.DIE, pc addr.Linked) []debugin
 // loopsAfter returns the jumps of a loop that only begins after a statement,
 // but at the same address because the statement has no code. Such a loop is
 // marked at that address too, and its jump back is on its line.
-func (fn *functionLines) loopsAfter(body *arch.Body, start debuginfo.Row) []arch.Inst {
-	var jumps []arch.Inst
+func (fn *functionLines) loopsAfter(body *isa.Body, start debuginfo.Row) []isa.Inst {
+	var jumps []isa.Inst
 	for _, jump := range body.JumpsTo(start.Addr) {
 		from, _ := fn.Module.DWARF().LineAt(jump.Addr)
 		if jump.Addr >= start.Addr && slices.ContainsFunc(fn.rows, func(r debuginfo.Row) bool {
@@ -265,7 +265,7 @@ func (fn *functionLines) startsLoop(test debuginfo.Position) bool {
 }
 
 // linePlacesWithoutScopes serves assembly, and Go without debug information.
-func (f *Finder) linePlacesWithoutScopes(body *arch.Body, file string, line int) []Place {
+func (f *Finder) linePlacesWithoutScopes(body *isa.Body, file string, line int) []Place {
 	pieces := map[string][]addr.Linked{} // by the chain of inlined calls
 	for _, in := range body.Insts {
 		frames, _ := f.Module.Frames(nil, in.Addr) // An address with no line is on no line.

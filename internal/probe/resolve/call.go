@@ -8,7 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/gotab"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -17,7 +17,7 @@ import (
 const reasonTailCall = "the call ended in an indirect tail call"
 
 // addCall plans a function's entry together with its exits.
-func (pl *planner) addCall(at *locspec.Place, body *arch.Body) error {
+func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 	fast := pl.options.FastReturns
 	if fast && at.Go {
 		return errors.New("--fast-returns would crash a Go program when its stack grows; leave the flag out")
@@ -57,14 +57,14 @@ func (pl *planner) addCall(at *locspec.Place, body *arch.Body) error {
 
 // position locates a call at its entry and at its exits alike.
 func (pl *planner) position(at *locspec.Place) plan.Position {
-	p := pl.finder.Text.Position(false)
+	p := callPosition(pl.finder.Text.Arch, false)
 	if _, stackTop := pl.task(at.PC); stackTop != nil {
 		p.Frame = plan.Binary(plan.OpSub, p.Frame, stackTop)
 	}
 	return p
 }
 
-func (pl *planner) exits(at *locspec.Place, body *arch.Body, values *fetch.Call, position plan.Position) ([]plan.Exit, error) {
+func (pl *planner) exits(at *locspec.Place, body *isa.Body, values *fetch.Call, position plan.Position) ([]plan.Exit, error) {
 	ways, err := pl.waysOut(body)
 	switch {
 	case pl.options.FastReturns && (err == nil && len(ways) == 0 || at.PC == pl.module.ELF().Entry):
@@ -72,7 +72,7 @@ func (pl *planner) exits(at *locspec.Place, body *arch.Body, values *fetch.Call,
 		return nil, refusal("it never returns")
 	case pl.options.FastReturns:
 		site := plan.Site{Fetches: values.Exit.Fetches, Filter: values.Exit.Filter}
-		return []plan.Exit{{Site: site, Position: pl.finder.Text.Position(true)}}, nil
+		return []plan.Exit{{Site: site, Position: callPosition(pl.finder.Text.Arch, true)}}, nil
 	case err != nil:
 		return nil, err
 	case len(ways) == 0 && !pl.probe.Location.Glob:
@@ -83,7 +83,7 @@ func (pl *planner) exits(at *locspec.Place, body *arch.Body, values *fetch.Call,
 	var blind *fetch.Reading
 	for _, way := range ways {
 		reading := &values.Exit
-		if way.Flow != arch.Return {
+		if way.Flow != isa.Return {
 			if blind == nil {
 				blind = new(values.Blind(reasonTailCall))
 			}
@@ -104,11 +104,11 @@ func (pl *planner) exits(at *locspec.Place, body *arch.Body, values *fetch.Call,
 // exitsAt puts an exit on a way out, where it counts only if control leaves. If
 // the kernel refuses that instruction, it goes on each that leads there.
 func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
-	if way.Flow == arch.IndirectJump {
-		destination := pl.finder.Text.Destination(way.Inst)
+	if way.Flow == isa.IndirectJump {
+		to := destination(pl.finder.Text.JumpOperand(way.Inst))
 		exit.Guard = plan.Const(1)
 		for _, r := range way.in.Ranges {
-			outside := plan.Binary(plan.OpLeU, plan.Const(uint64(r.End-r.Start)), plan.Binary(plan.OpSub, destination, plan.Address(r.Start)))
+			outside := plan.Binary(plan.OpLeU, plan.Const(uint64(r.End-r.Start)), plan.Binary(plan.OpSub, to, plan.Address(r.Start)))
 			exit.Guard = plan.Binary(plan.OpAnd, outside, exit.Guard)
 		}
 	}
@@ -117,12 +117,12 @@ func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 		exit.At, exit.Linked, exit.Emulated, exit.Guard = site.At, site.Linked, site.Emulated, cmp.Or(exit.Guard, site.Guard)
 		return []plan.Exit{exit}, nil
 	}
-	if way.Flow != arch.Return {
+	if way.Flow != isa.Return {
 		return nil, err
 	}
 	var exits []plan.Exit
-	for _, before := range pl.finder.Text.Approaches(way.in, way.Inst) {
-		early := plan.Exit{Site: before.Rewriter.Site(exit.Site), Position: before.Rewriter.Position(exit.Position), Early: before.Flow == arch.Onward}
+	for _, before := range Approaches(pl.finder.Text, way.in, way.Inst) {
+		early := plan.Exit{Site: before.Rewriter.Site(exit.Site), Position: before.Rewriter.Position(exit.Position), Early: before.Flow == isa.Onward}
 		if early.Guard = before.Guard; !locatable(early.Position) {
 			return nil, err
 		}
@@ -136,16 +136,16 @@ func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 }
 
 // addIndirect plans to watch what an indirect function's resolver returns.
-func (pl *planner) addIndirect(at *locspec.Place, body *arch.Body) error {
+func (pl *planner) addIndirect(at *locspec.Place, body *isa.Body) error {
 	ways, err := pl.waysOut(body)
 	if err != nil {
 		return err
 	}
-	if len(ways) == 0 || slices.ContainsFunc(ways, func(w wayOut) bool { return w.Flow != arch.Return }) {
+	if len(ways) == 0 || slices.ContainsFunc(ways, func(w wayOut) bool { return w.Flow != isa.Return }) {
 		return refusal("it is an indirect function whose resolver does not simply return")
 	}
 	indirect := plan.Indirect{Probe: pl.probe.Index, Name: at.Schema.Function, Resolver: at.PC}
-	result := []plan.Shape{plan.Number{Kind: value.Hex, X: plan.Reg(pl.finder.Text.Result())}}
+	result := []plan.Shape{plan.Number{Kind: value.Hex, X: plan.Reg(ResultRegister)}}
 	for _, way := range ways {
 		exits, err := pl.exitsAt(way, plan.Exit{Site: plan.Site{Fetches: result}})
 		if err != nil {

@@ -19,7 +19,7 @@ func (r *Resolver) Catches() *plan.Plan {
 		pl := &planner{Resolver: r}
 		for _, s := range r.handlerStarts() {
 			if in := r.finder.Text.At(s.Addr); s.Defined() && s.IsFunc() && in.Refused == "" {
-				catch := plan.Catch{Frame: r.finder.Text.Position(false).Frame}
+				catch := plan.Catch{Frame: callPosition(r.finder.Text.Arch, false).Frame}
 				pl.put(&catch.Site, in)
 				all.Catches = append(all.Catches, catch)
 			}

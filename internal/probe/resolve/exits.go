@@ -6,7 +6,7 @@ import (
 	"sort"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // maxTailCallees bounds the functions whose returns are probed for one entry.
@@ -14,16 +14,16 @@ const maxTailCallees = 64
 
 // wayOut is a return instruction, or a jump that cannot be followed.
 type wayOut struct {
-	arch.Inst
-	in *arch.Body
+	isa.Inst
+	in *isa.Body
 }
 
 // waysOut finds the instructions at which a call of a function can end. It
 // follows direct jumps to cold parts and tail calls. Finding too many is
 // harmless, since an exit counts only at the stack position of an entry.
-func (pl *planner) waysOut(function *arch.Body) ([]wayOut, error) {
+func (pl *planner) waysOut(function *isa.Body) ([]wayOut, error) {
 	var ways []wayOut
-	bodies := []*arch.Body{function}
+	bodies := []*isa.Body{function}
 	seen := map[addr.Linked]bool{}
 	for i := 0; i < len(bodies); i++ {
 		body := bodies[i]
@@ -31,9 +31,9 @@ func (pl *planner) waysOut(function *arch.Body) ([]wayOut, error) {
 			return nil, refusal(fmt.Sprintf("its returns cannot be found: %v", body.Err))
 		}
 		for _, in := range body.Insts {
-			leaves := in.Flow == arch.Return || in.Flow == arch.IndirectJump || in.Flow == arch.LinkedJump
+			leaves := in.Flow == isa.Return || in.Flow == isa.IndirectJump || in.Flow == isa.LinkedJump
 			for _, target := range pl.leavesFor(body, in) {
-				if slices.ContainsFunc(bodies, func(b *arch.Body) bool { _, ok := b.Find(target); return ok }) {
+				if slices.ContainsFunc(bodies, func(b *isa.Body) bool { _, ok := b.Find(target); return ok }) {
 					continue
 				}
 				if next := pl.follow(target); next != nil && (len(bodies) <= maxTailCallees || pl.finder.HasFrame(in.Addr)) {
@@ -42,7 +42,7 @@ func (pl *planner) waysOut(function *arch.Body) ([]wayOut, error) {
 					leaves = leaves || in.Flow.IsDirect() && target == in.Target
 				}
 			}
-			if leaves && !seen[in.Addr] && (in.Flow == arch.Return || !pl.finder.HasFrame(in.Addr)) {
+			if leaves && !seen[in.Addr] && (in.Flow == isa.Return || !pl.finder.HasFrame(in.Addr)) {
 				seen[in.Addr] = true
 				ways = append(ways, wayOut{in, body})
 			}
@@ -56,12 +56,12 @@ const longestPadding = 64
 
 // leavesFor returns the known addresses outside a function that control goes to
 // from an instruction: a jump's target, or in assembly the next function.
-func (pl *planner) leavesFor(body *arch.Body, in arch.Inst) []addr.Linked {
+func (pl *planner) leavesFor(body *isa.Body, in isa.Inst) []addr.Linked {
 	var targets []addr.Linked
 	if in.Flow.IsDirect() && !body.Contains(in.Target) {
 		targets = append(targets, in.Target)
 	}
-	if next := in.Next(); (in.Flow == arch.Branch || in.Flow == arch.Onward && !in.Padding) && !body.Contains(next) {
+	if next := in.Next(); (in.Flow == isa.Branch || in.Flow == isa.Onward && !in.Padding) && !body.Contains(next) {
 		for pad := pl.finder.Text.At(next); pad.Padding && next < in.Addr+longestPadding; pad = pl.finder.Text.At(next) {
 			next = pad.Next()
 		}
@@ -72,7 +72,7 @@ func (pl *planner) leavesFor(body *arch.Body, in arch.Inst) []addr.Linked {
 
 // follow decodes the code that a jump goes to. It returns nil if that cannot be
 // done, or if the code is a stub that every caller of a library function shares.
-func (pl *planner) follow(target addr.Linked) *arch.Body {
+func (pl *planner) follow(target addr.Linked) *isa.Body {
 	stubs := pl.module.ELF().PLT()
 	if i := sort.Search(len(stubs), func(i int) bool { return stubs[i].End > target }); i < len(stubs) && stubs[i].Contains(target) {
 		return nil

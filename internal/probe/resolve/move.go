@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -21,14 +21,14 @@ const reasonShadowStack = "a probe on a call can crash a program that has a shad
 type run struct {
 	*planner
 	at   *locspec.Place
-	body *arch.Body
+	body *isa.Body
 	// pc is where the values are planned for, and atEntry says that the state
 	// there is that of the function's entry.
 	pc      addr.Linked
 	atEntry bool
 }
 
-func (pl *planner) newRun(at *locspec.Place, body *arch.Body) run {
+func (pl *planner) newRun(at *locspec.Place, body *isa.Body) run {
 	r := run{planner: pl, at: at, body: body, pc: at.PC, atEntry: at.AtEntry}
 	if at.Go && at.AtEntry && at.Form != locspec.Exact {
 		r.pc = body.AfterStackCheck()
@@ -48,15 +48,15 @@ func (r run) from(pc addr.Linked) run {
 
 // steps yields each instruction of the run with what has changed before it. It
 // stops where control could also come from elsewhere.
-func (r run) steps(yield func(arch.Inst, *arch.Drift) bool) {
-	drift := r.finder.Text.NewDrift(r.atEntry)
+func (r run) steps(yield func(isa.Inst, *Drift) bool) {
+	drift := NewDrift(r.finder.Text.Set, r.atEntry)
 	i, _ := r.body.Find(r.pc)
 	next := r.pc
 	for _, in := range r.body.Insts[i:min(i+longestMove, len(r.body.Insts))] {
-		if in.Flow == arch.Call && r.options.ShadowStack {
+		if in.Flow == isa.Call && r.options.ShadowStack {
 			in.Refused = reasonShadowStack
 		}
-		if in.Addr != next || in.Addr != r.pc && len(r.body.JumpsTo(in.Addr)) > 0 || !yield(in, drift) || in.Flow != arch.Onward {
+		if in.Addr != next || in.Addr != r.pc && len(r.body.JumpsTo(in.Addr)) > 0 || !yield(in, drift) || in.Flow != isa.Onward {
 			return
 		}
 		drift.Pass(in)
@@ -66,13 +66,13 @@ func (r run) steps(yield func(arch.Inst, *arch.Drift) bool) {
 
 // toPrologueEnd finds the end of the prologue, if that is wanted and provably
 // runs once per call.
-func (r run) toPrologueEnd(wanted bool) (locspec.Place, *arch.Drift, bool) {
+func (r run) toPrologueEnd(wanted bool) (locspec.Place, *Drift, bool) {
 	if !wanted || !r.atEntry || r.at.Form == locspec.Exact || r.at.Form == locspec.Inlined {
 		return locspec.Place{}, nil, false
 	}
 	if end, ok := r.finder.PrologueEnd(r.at); ok {
 		for in, drift := range r.steps {
-			if in.Flow == arch.Onward && in.Next() == end.PC {
+			if in.Flow == isa.Onward && in.Next() == end.PC {
 				drift.Pass(in)
 				return end, drift, !r.passesAnother(in.Addr)
 			}
@@ -143,7 +143,7 @@ func locatable(p plan.Position) bool {
 
 // onlyWayTo reports whether control can come to an instruction of the run only
 // from the run's start. The function's own direct jumps are already ruled out.
-func (r run) onlyWayTo(last addr.Linked, drift *arch.Drift) bool {
+func (r run) onlyWayTo(last addr.Linked, drift *Drift) bool {
 	if r.body.Err != nil {
 		return false
 	}
@@ -170,7 +170,7 @@ func (r run) onlyWayTo(last addr.Linked, drift *arch.Drift) bool {
 func (r run) addRepeats(start *plan.Start) error {
 	edges := r.at.Repeats
 	if r.at.Form == locspec.Entry || r.pc != r.at.PC {
-		edges = arch.Taking(r.body.JumpsTo(r.pc))
+		edges = isa.Taking(r.body.JumpsTo(r.pc))
 	}
 	for _, edge := range edges {
 		site, err := r.jumpSite(edge.Inst, start.Task)

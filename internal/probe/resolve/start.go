@@ -8,7 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/probe/arch"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -76,7 +76,7 @@ func (pl *planner) addUSDT(at *locspec.Place) error {
 	return nil
 }
 
-func (pl *planner) addHit(at *locspec.Place, body *arch.Body) error {
+func (pl *planner) addHit(at *locspec.Place, body *isa.Body) error {
 	values, err := pl.values.Values(at.Point)
 	if err != nil {
 		return err
@@ -131,19 +131,19 @@ func (pl *planner) task(a addr.Linked) (id, stackTop *plan.Expr) {
 }
 
 // put puts a site on an instruction.
-func (pl *planner) put(s *plan.Site, in arch.Inst) {
+func (pl *planner) put(s *plan.Site, in isa.Inst) {
 	s.Linked, s.Emulated = in.Addr, in.Emulated
 	s.At, _ = pl.module.ELF().Offset(in.Addr) // The instruction was read from the file.
 }
 
 // jumpSite returns a site that counts when a jump or branch is taken.
-func (pl *planner) jumpSite(jump arch.Inst, task *plan.Expr) (plan.Site, error) {
+func (pl *planner) jumpSite(jump isa.Inst, task *plan.Expr) (plan.Site, error) {
 	if jump.Refused != "" {
 		return plan.Site{}, refusal(fmt.Sprintf("at %#x, %s", jump.Addr, jump.Refused))
 	}
 	s := plan.Site{Task: task}
-	if pl.put(&s, jump); jump.Flow == arch.Branch {
-		s.Guard = pl.finder.Text.Taken(jump)
+	if pl.put(&s, jump); jump.Flow == isa.Branch {
+		s.Guard = taken(pl.finder.Text.Arch, jump)
 	}
 	return s, nil
 }

@@ -1,44 +1,31 @@
-// Package arch reads machine code to find where a probe may go: instruction
-// boundaries, instructions that the kernel refuses or emulates, and the ways
-// out of a function.
+// Package isa decodes amd64 and arm64 machine code: instruction boundaries,
+// control flow, and what an instruction does to registers and memory.
 //
-// A breakpoint inside an instruction corrupts the program, so whatever cannot
-// be decoded with certainty is refused. Each instruction set has one file that
-// reduces its instructions to [Inst]; the rest is common.
-package arch
+// A probe inside an instruction corrupts the program, so whatever cannot be
+// decoded with certainty is reported as such.
+package isa
 
 import (
 	"fmt"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 // Set is an instruction set.
 type Set struct {
-	arch addr.Arch
-	isa
+	Arch addr.Arch
+	decoding
 }
 
-type isa interface {
-	// decode reads the instruction at the start of code, which lies at address at.
-	decode(code []byte, at addr.Linked) Inst
-	// effect says what an instruction does to registers and memory.
-	effect(in Inst) effect
+type decoding interface {
+	// DecodeInst reads the instruction at the start of code, which lies at address at.
+	DecodeInst(code []byte, at addr.Linked) Inst
+	// Effect says what an instruction does to registers and memory.
+	Effect(in Inst) Effect
 	// review corrects what only a function's instructions together can show.
 	review(insts []Inst) []Inst
-	// Destination returns the run-time address that an indirect jump goes to.
-	Destination(in Inst) *plan.Expr
-	// Taken returns an expression that is not zero if a conditional branch is taken.
-	Taken(in Inst) *plan.Expr
-	// Position locates a call at its entry and at an exit; with returned set,
-	// just after it has returned.
-	Position(returned bool) plan.Position
-	// EntryFrameSize is how far the call frame's address lies above the stack
-	// pointer at a function's entry.
-	EntryFrameSize() int64
-	// Result is the register that holds a pointer result.
-	Result() addr.Reg
+	// JumpOperand decodes the operand of an indirect jump.
+	JumpOperand(in Inst) Operand
 	// eachJump reports, without regard to instruction boundaries, everything in
 	// code that could be a direct jump: either the short ones or the others.
 	eachJump(code []byte, at addr.Linked, short bool, found func(from, to addr.Linked))
@@ -103,7 +90,8 @@ const (
 	Stop // nowhere: the instruction traps
 )
 
-func (f Flow) continues() bool { return Onward <= f && f <= Branch }
+// Continues reports whether control may go on to the next instruction.
+func (f Flow) Continues() bool { return Onward <= f && f <= Branch }
 
 // Dispatches reports whether the flow may go to a case of a switch.
 func (f Flow) Dispatches() bool { return f == IndirectJump || f == TableJump }
@@ -111,28 +99,39 @@ func (f Flow) Dispatches() bool { return f == IndirectJump || f == TableJump }
 // IsDirect reports whether the flow is a jump or branch with a Target.
 func (f Flow) IsDirect() bool { return f == Branch || f == Jump }
 
-// effect is what an instruction does, as far as moving a probe past it goes.
-// The zero effect may do anything.
-type effect struct {
-	known bool
-	// mayFault says that the instruction reads or writes through a pointer.
-	mayFault bool
-	clobbers []addr.Reg
-	// With copyBits of 32 or 64, register to gets that many bits of from + delta.
-	copyBits int
-	to, from addr.Reg
-	delta    int64
-	store    storeKind
-	// storeBase and storeEnd give the end of a storeRelative, before any copy.
-	storeBase addr.Reg
-	storeEnd  int64
+// Effect is what an instruction does to registers and memory. The zero Effect
+// may do anything.
+type Effect struct {
+	Known bool
+	// MayFault says that the instruction reads or writes through a pointer.
+	MayFault bool
+	Clobbers []addr.Reg
+	// With CopyBits of 32 or 64, register To gets that many bits of From + Delta.
+	CopyBits int
+	To, From addr.Reg
+	Delta    int64
+	Store    StoreKind
+	// StoreBase and StoreEnd give the end of a StoreRelative, before any copy.
+	StoreBase addr.Reg
+	StoreEnd  int64
 }
 
-type storeKind uint8
+// StoreKind says where an instruction may write to memory.
+type StoreKind uint8
 
+// The kinds of store.
 const (
-	storeNone     storeKind = iota
-	storeRelative           // at a constant distance from a register
-	storeGlobal             // to a global or thread-local variable
-	storeAnywhere
+	StoreNone     StoreKind = iota
+	StoreRelative           // at a constant distance from a register
+	StoreGlobal             // to a global or thread-local variable
+	StoreAnywhere
 )
+
+// EntryFrameSize is how far the canonical frame address lies above the stack
+// pointer at a function's entry.
+func (s Set) EntryFrameSize() int64 {
+	if s.Arch == addr.AMD64 {
+		return 8
+	}
+	return 0
+}

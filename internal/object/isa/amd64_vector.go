@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import "bytes"
 
@@ -57,12 +57,12 @@ func (v vectorInst) refusal() string {
 	return ""
 }
 
-func (v vectorInst) effect() effect {
+func (v vectorInst) Effect() Effect {
 	writesGeneralRegister := v.opcodeMap > 3 || v.is(1, "\x2c\x2d\x50\x78\x79\x7e\x93\xc5\xd7") ||
 		v.opcodeMap == 2 && v.opcode >= 0xe0 || v.is(3, "\x14\x15\x16\x17\x60\x61\x62\x63\xf0")
-	e := effect{known: !writesGeneralRegister, mayFault: v.hasMemory}
+	e := Effect{Known: !writesGeneralRegister, MayFault: v.hasMemory}
 	if v.hasMemory && !v.is(1, "\x10\x28\x6f") || v.is(1, "\xf7") { // All but the plain loads may store.
-		e.store = storeAnywhere
+		e.Store = StoreAnywhere
 	}
 	return e
 }

@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import (
 	"slices"
@@ -19,7 +19,7 @@ type order struct {
 // successors returns the positions to which control goes directly, or -1.
 func (b *Body) successors(i int32) [2]int32 {
 	next, in := [2]int32{-1, -1}, &b.Insts[i]
-	if in.Flow.continues() && int(i)+1 < len(b.Insts) && b.Insts[i+1].Addr == in.Next() {
+	if in.Flow.Continues() && int(i)+1 < len(b.Insts) && b.Insts[i+1].Addr == in.Next() {
 		next[0] = i + 1
 	}
 	if in.Flow.IsDirect() {

@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import (
 	"slices"
@@ -42,7 +42,7 @@ func (t *Text) bytes(r addr.Range) []byte {
 func (t *Text) At(a addr.Linked) Inst { return t.decode(t.read(a), a) }
 
 func (t *Text) decode(code []byte, at addr.Linked) Inst {
-	in := t.Set.decode(code, at)
+	in := t.DecodeInst(code, at)
 	if t.Relocated && len(in.Bytes) > 8 && !in.Padding { // It has room for an address.
 		in.Refused = "the loader may change this instruction, and the kernel would run it as it is in the file"
 	}

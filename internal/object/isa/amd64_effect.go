@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import (
 	"golang.org/x/arch/x86/x86asm"
@@ -33,32 +33,32 @@ func generalRegister(r x86asm.Reg) (addr.Reg, int) {
 // widestStore is the most bytes that an instruction modelled here writes.
 const widestStore = 16
 
-// effect models the instructions that prologues are made of. Any other has the
+// Effect models the instructions that prologues are made of. Any other has the
 // zero effect, so no probe moves past it.
-func (amd64) effect(in Inst) effect {
+func (amd64) Effect(in Inst) Effect {
 	enc := splitPrefixes(in.Bytes)
 	if v, ok := parseVector(enc.rest); ok {
-		return v.effect()
+		return v.Effect()
 	}
 	if enc.starts("\x0f\x1e\xfa") { // endbr64
-		return effect{known: true}
+		return Effect{Known: true}
 	}
 	x, _ := x86asm.Decode(in.Bytes, 64) // A failure leaves no Op.
-	e := effect{known: true, clobbers: []addr.Reg{addr.RFLAGS}}
+	e := Effect{Known: true, Clobbers: []addr.Reg{addr.RFLAGS}}
 	switch x.Op {
 	case x86asm.NOP:
-		return effect{known: true}
+		return Effect{Known: true}
 	case x86asm.PUSH:
 		if x.DataSize == 16 {
-			return effect{}
+			return Effect{}
 		}
-		e.copyBits, e.to, e.from, e.delta = 64, addr.RSP, addr.RSP, -8
-		e.store, e.storeBase = storeRelative, addr.RSP
+		e.CopyBits, e.To, e.From, e.Delta = 64, addr.RSP, addr.RSP, -8
+		e.Store, e.StoreBase = StoreRelative, addr.RSP
 	case x86asm.CMP, x86asm.TEST, x86asm.UCOMISD, x86asm.UCOMISS, x86asm.COMISD, x86asm.COMISS:
 	case x86asm.CDQE:
 		e.write(x86asm.RAX, &x)
 	case x86asm.IMUL:
-		e.known = x.Args[1] != nil
+		e.Known = x.Args[1] != nil
 		e.write(x.Args[0], &x)
 	case x86asm.XADD, x86asm.XCHG, x86asm.CMPXCHG:
 		e.write(x.Args[0], &x)
@@ -73,11 +73,11 @@ func (amd64) effect(in Inst) effect {
 		x86asm.MOVD, x86asm.MOVQ, x86asm.PXOR, x86asm.XORPS, x86asm.XORPD:
 		e.write(x.Args[0], &x)
 	default:
-		return effect{}
+		return Effect{}
 	}
 	for _, arg := range x.Args {
 		if m, ok := arg.(x86asm.Mem); ok && x.Op != x86asm.LEA && !isGlobal(m) && (m.Base != x86asm.RSP || m.Index != 0) {
-			e.mayFault = true
+			e.MayFault = true
 		}
 	}
 	return e
@@ -85,31 +85,31 @@ func (amd64) effect(in Inst) effect {
 
 func isGlobal(m x86asm.Mem) bool { return m.Index == 0 && (m.Base == x86asm.RIP || m.Base == 0) }
 
-func (e *effect) write(arg x86asm.Arg, x *x86asm.Inst) {
+func (e *Effect) write(arg x86asm.Arg, x *x86asm.Inst) {
 	switch arg := arg.(type) {
 	case x86asm.Reg:
 		if r, bits := generalRegister(arg); bits > 0 {
-			e.clobbers = append(e.clobbers, r)
+			e.Clobbers = append(e.Clobbers, r)
 		}
 	case x86asm.Mem:
 		base, bits := generalRegister(arg.Base)
 		switch {
 		case isGlobal(arg):
-			e.store = storeGlobal
+			e.Store = StoreGlobal
 		case bits == 64 && arg.Index == 0 && arg.Segment == 0:
 			size := x.MemBytes
 			if size == 0 {
 				size = widestStore
 			}
-			e.store, e.storeBase, e.storeEnd = storeRelative, base, displacement(arg)+int64(size)
+			e.Store, e.StoreBase, e.StoreEnd = StoreRelative, base, displacement(arg)+int64(size)
 		default:
-			e.store = storeAnywhere
+			e.Store = StoreAnywhere
 		}
 	}
 }
 
 // noteCopy recognizes an instruction that sets a register to another plus a constant.
-func (e *effect) noteCopy(x *x86asm.Inst) {
+func (e *Effect) noteCopy(x *x86asm.Inst) {
 	target, _ := x.Args[0].(x86asm.Reg)
 	var source x86asm.Reg
 	var delta int64
@@ -133,6 +133,6 @@ func (e *effect) noteCopy(x *x86asm.Inst) {
 	to, toBits := generalRegister(target)
 	from, fromBits := generalRegister(source)
 	if bits := min(toBits, fromBits); bits >= 32 {
-		e.copyBits, e.to, e.from, e.delta = bits, to, from, delta
+		e.CopyBits, e.To, e.From, e.Delta = bits, to, from, delta
 	}
 }

@@ -1,30 +1,15 @@
-package arch
+package isa
 
 import (
 	"slices"
 
-	"github.com/sonde-trace/sonde/internal/core/a64"
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/object/isa/a64"
 )
 
 type arm64 struct{}
 
 const arm64Nop = 0xd503201f
-
-func (arm64) Result() addr.Reg { return 0 }
-
-func (arm64) EntryFrameSize() int64 { return 0 }
-
-// Position takes the low half of the return address, which is the same whether
-// or not the address is signed.
-func (arm64) Position(returned bool) plan.Position {
-	caller := addr.ARM64LR
-	if returned {
-		caller = addr.ARM64PC
-	}
-	return plan.Position{Frame: plan.Reg(addr.ARM64SP), Caller: plan.Reg(caller).Extend(32, false)}
-}
 
 // directFlow gives the flow and the distance of a direct jump, branch or call.
 func directFlow(w a64.Word) (Flow, int64) {
@@ -42,9 +27,9 @@ func directFlow(w a64.Word) (Flow, int64) {
 
 const reasonSystem = "the kernel cannot probe a trap or system instruction"
 
-// decode follows arch/arm64/kernel/probes/decode-insn.c in what the kernel
+// DecodeInst follows arch/arm64/kernel/probes/decode-insn.c in what the kernel
 // simulates and what it refuses.
-func (arm64) decode(code []byte, at addr.Linked) Inst {
+func (arm64) DecodeInst(code []byte, at addr.Linked) Inst {
 	if len(code) < a64.Size || at%a64.Size != 0 {
 		return Inst{Addr: at}
 	}
@@ -126,45 +111,6 @@ func hasAdr(before []Inst, add a64.Word) bool {
 	})
 }
 
-func (arm64) Destination(in Inst) *plan.Expr { return arm64Value(a64.At(in.Bytes).Reg(5)) }
-
-func arm64Value(r addr.Reg) *plan.Expr {
-	if r == a64.Zero {
-		return plan.Const(0)
-	}
-	return plan.Reg(r)
-}
-
-func (arm64) Taken(in Inst) *plan.Expr {
-	w := a64.At(in.Bytes)
-	if w.IsConditional() {
-		return conditionHolds(w.Bits(0, 4))
-	}
-	tested := arm64Value(w.Reg(0))
-	if w.IsTestJump() {
-		tested = plan.Binary(plan.OpShrU, tested, plan.Const(uint64(w.Bits(31, 1)<<5|w.Bits(19, 5)))).Extend(1, false)
-	} else {
-		tested = tested.Extend(8*int(w.Width()), false)
-	}
-	return plan.Binary([...]plan.Op{plan.OpEq, plan.OpNe}[w.Bits(24, 1)], tested, plan.Const(0))
-}
-
-func conditionHolds(code uint32) *plan.Expr {
-	if code >= 14 {
-		return plan.Const(1)
-	}
-	flags := plan.Reg(addr.RFLAGS)
-	flag := func(bit uint64) *plan.Expr { return plan.Binary(plan.OpShrU, flags, plan.Const(bit)) }
-	not := func(x *plan.Expr) *plan.Expr { return plan.Binary(plan.OpXor, x, plan.Const(1)) }
-	negative, zero, carry, overflow := flag(31), flag(30), flag(29), flag(28)
-	atLeast := not(plan.Binary(plan.OpXor, negative, overflow))
-	test := [...]*plan.Expr{
-		zero, carry, negative, overflow,
-		plan.Binary(plan.OpAnd, carry, not(zero)), atLeast, plan.Binary(plan.OpAnd, atLeast, not(zero)),
-	}[code>>1]
-	return plan.Binary(plan.OpXor, test, plan.Const(uint64(code&1))).Extend(1, false)
-}
-
 func (arm64) eachJump(code []byte, at addr.Linked, short bool, found func(from, to addr.Linked)) {
 	for i := int(-at % a64.Size); i+a64.Size <= len(code) && !short; i += a64.Size {
 		if flow, distance := directFlow(a64.At(code[i:])); flow.IsDirect() {
@@ -173,46 +119,69 @@ func (arm64) eachJump(code []byte, at addr.Linked, short bool, found func(from, 
 	}
 }
 
-// effect models integer arithmetic, and loads and stores at a constant offset.
-func (arm64) effect(in Inst) effect {
+// Effect models integer arithmetic, and loads and stores at a constant offset.
+func (arm64) Effect(in Inst) Effect {
 	w := a64.At(in.Bytes)
-	e := effect{known: true}
+	e := Effect{Known: true}
 	switch from, delta, copies := w.Copy(); {
 	case w.IsHint():
 		if n := w.Bits(5, 7); n == 7 || 24 <= n && n < 32 { // It changes the signature in the return address.
-			e.copyBits, e.to, e.from = 32, addr.ARM64LR, addr.ARM64LR
+			e.CopyBits, e.To, e.From = 32, addr.ARM64LR, addr.ARM64LR
 		} else if 8 <= n && n < 16 {
-			e.clobbers = []addr.Reg{17}
+			e.Clobbers = []addr.Reg{17}
 		} else {
-			e.known = n < 40
+			e.Known = n < 40
 		}
 	case copies && from != a64.Zero && w.Result() != a64.Zero:
-		e.copyBits, e.to, e.from, e.delta = 8*int(w.Width()), w.Result(), from, delta
-		e.clobbers = []addr.Reg{addr.RFLAGS}
+		e.CopyBits, e.To, e.From, e.Delta = 8*int(w.Width()), w.Result(), from, delta
+		e.Clobbers = []addr.Reg{addr.RFLAGS}
 	case w.IsArithmetic():
-		e.clobbers = []addr.Reg{addr.RFLAGS, w.Result()}
+		e.Clobbers = []addr.Reg{addr.RFLAGS, w.Result()}
 	default:
 		return arm64MemoryEffect(w)
 	}
 	return e
 }
 
-func arm64MemoryEffect(w a64.Word) effect {
+func arm64MemoryEffect(w a64.Word) Effect {
 	if _, _, ok := w.Literal(); ok {
-		return effect{known: true, clobbers: []addr.Reg{w.Reg(0)}}
+		return Effect{Known: true, Clobbers: []addr.Reg{w.Reg(0)}}
 	}
 	a, ok := w.Access()
 	if !ok {
-		return effect{}
+		return Effect{}
 	}
-	e := effect{known: true, mayFault: a.Base != addr.ARM64SP}
+	e := Effect{Known: true, MayFault: a.Base != addr.ARM64SP}
 	if a.Step != 0 {
-		e.copyBits, e.to, e.from, e.delta = 64, a.Base, a.Base, a.Step
+		e.CopyBits, e.To, e.From, e.Delta = 64, a.Base, a.Base, a.Step
 	}
 	if !a.Load {
-		e.store, e.storeBase, e.storeEnd = storeRelative, a.Base, a.Offset+int64(len(a.Regs))*a.Size
+		e.Store, e.StoreBase, e.StoreEnd = StoreRelative, a.Base, a.Offset+int64(len(a.Regs))*a.Size
 	} else if a.Regs[0] < a64.V0 {
-		e.clobbers = a.Regs
+		e.Clobbers = a.Regs
 	}
 	return e
+}
+
+func (arm64) JumpOperand(in Inst) Operand {
+	if r := a64.At(in.Bytes).Reg(5); r != a64.Zero {
+		return Operand{Base: r, Index: NoReg}
+	}
+	return Operand{Base: NoReg, Index: NoReg}
+}
+
+// FrameReleased reports whether the straight run of code up to an address gives
+// back the function's stack. Before release 15, LLVM's call frame information
+// for arm64 leaves epilogues out.
+func (t *Text) FrameReleased(at addr.Linked) bool {
+	const longestTail = 12 // instructions that set up a tail call
+	for range longestTail {
+		if at -= a64.Size; t.Arch != addr.ARM64 || t.At(at).Flow != Onward {
+			break
+		}
+		if e := t.Effect(t.At(at)); e.CopyBits > 0 && e.To == addr.ARM64SP {
+			return e.From == addr.ARM64SP && e.Delta > 0
+		}
+	}
+	return false
 }

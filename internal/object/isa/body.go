@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import (
 	"cmp"
@@ -141,7 +141,7 @@ func (d *decoder) follow(start addr.Linked) {
 		if in.Flow.IsDirect() {
 			pending = append(pending, in.Target)
 		}
-		if in.Flow.continues() {
+		if in.Flow.Continues() {
 			pending = append(pending, in.Next())
 		}
 	}
@@ -223,7 +223,7 @@ func (b *Body) Walk(step func(at addr.Linked, flag bool) bool) {
 		if in.Flow.IsDirect() {
 			pending = append(pending, state{in.Target, flag})
 		}
-		if in.Flow.continues() {
+		if in.Flow.Continues() {
 			pending = append(pending, state{in.Next(), flag})
 		}
 		if in.Flow.Dispatches() && dispatched&bit[flag] == 0 {

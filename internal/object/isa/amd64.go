@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import (
 	"bytes"
@@ -7,7 +7,6 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 type amd64 struct{}
@@ -15,18 +14,6 @@ type amd64 struct{}
 const amd64MaxLength = 15
 
 func (amd64) review(insts []Inst) []Inst { return insts }
-
-func (amd64) Result() addr.Reg { return addr.RAX }
-
-func (amd64) EntryFrameSize() int64 { return 8 }
-
-func (amd64) Position(returned bool) plan.Position {
-	sp := plan.Reg(addr.RSP)
-	if returned {
-		return plan.Position{Frame: sp.Plus(-8), Caller: plan.Reg(addr.RIP)}
-	}
-	return plan.Position{Frame: sp, Caller: plan.Load(sp, 8)}
-}
 
 // encoding is an instruction split at its opcode.
 type encoding struct {
@@ -51,7 +38,7 @@ func (e encoding) has(prefix byte) bool { return bytes.IndexByte(e.prefixes, pre
 
 func (e encoding) starts(opcode string) bool { return bytes.HasPrefix(e.rest, []byte(opcode)) }
 
-func (amd64) decode(code []byte, at addr.Linked) Inst {
+func (amd64) DecodeInst(code []byte, at addr.Linked) Inst {
 	code = code[:min(len(code), amd64MaxLength)]
 	if in, ok := decodeCommon(code, at); ok {
 		return in
@@ -209,45 +196,6 @@ func conditionCode(e encoding) (byte, bool) {
 	return 0, false
 }
 
-func (amd64) Taken(in Inst) *plan.Expr {
-	code, ok := conditionCode(splitPrefixes(in.Bytes))
-	if !ok {
-		return plan.Unavailable("the jump does not test the flags")
-	}
-	flags := plan.Reg(addr.RFLAGS)
-	flag := func(bit uint64) *plan.Expr { return plan.Binary(plan.OpShrU, flags, plan.Const(bit)) }
-	carry, parity, zero, sign, overflow := flag(0), flag(2), flag(6), flag(7), flag(11)
-	less := plan.Binary(plan.OpXor, sign, overflow)
-	test := [...]*plan.Expr{
-		overflow, carry, zero, plan.Binary(plan.OpOr, carry, zero),
-		sign, parity, less, plan.Binary(plan.OpOr, less, zero),
-	}[code>>1]
-	return plan.Binary(plan.OpXor, test, plan.Const(uint64(code&1))).Extend(1, false)
-}
-
-func (amd64) Destination(in Inst) *plan.Expr {
-	x, _ := x86asm.Decode(in.Bytes, 64) // It was decoded before.
-	value := func(r x86asm.Reg) *plan.Expr {
-		if reg, bits := generalRegister(r); bits == 64 {
-			return plan.Reg(reg)
-		}
-		return plan.Const(0)
-	}
-	m, ok := x.Args[0].(x86asm.Mem)
-	if !ok {
-		r, _ := x.Args[0].(x86asm.Reg)
-		return value(r)
-	}
-	address := value(m.Base)
-	if m.Segment == x86asm.FS {
-		address = plan.Binary(plan.OpAdd, &plan.Expr{Op: plan.OpThreadPointer}, address)
-	}
-	if m.Index != 0 {
-		address = plan.Binary(plan.OpAdd, plan.Binary(plan.OpMul, value(m.Index), plan.Const(uint64(m.Scale))), address)
-	}
-	return plan.Load(address.Plus(displacement(m)), 8)
-}
-
 // displacement undoes x86asm's zero extension of a 32-bit displacement.
 func displacement(m x86asm.Mem) int64 { return int64(int32(m.Disp)) }
 
@@ -269,4 +217,36 @@ func (amd64) eachJump(code []byte, at addr.Linked, short bool, found func(from, 
 		}
 		found(at+addr.Linked(i), at+addr.Linked(operand+4+int(int32(binary.LittleEndian.Uint32(code[operand:])))))
 	}
+}
+
+// ConditionCode gives the low four bits of the opcode of an amd64 jump that tests the flags.
+func ConditionCode(in Inst) (byte, bool) { return conditionCode(splitPrefixes(in.Bytes)) }
+
+// Operand says where an indirect jump finds its destination: at Base + Index *
+// Scale + Disp, or in memory there.
+type Operand struct {
+	Base, Index addr.Reg // or NoReg
+	Scale       uint8
+	Disp        int64
+	InMemory    bool
+	// ThreadLocal says that the thread pointer is added too.
+	ThreadLocal bool
+}
+
+// NoReg stands for no register.
+const NoReg = ^addr.Reg(0)
+
+func (amd64) JumpOperand(in Inst) Operand {
+	x, _ := x86asm.Decode(in.Bytes, 64) // It was decoded before.
+	whole := func(r x86asm.Reg) addr.Reg {
+		if reg, bits := generalRegister(r); bits == 64 {
+			return reg
+		}
+		return NoReg
+	}
+	if m, ok := x.Args[0].(x86asm.Mem); ok {
+		return Operand{whole(m.Base), whole(m.Index), m.Scale, displacement(m), true, m.Segment == x86asm.FS}
+	}
+	r, _ := x.Args[0].(x86asm.Reg)
+	return Operand{Base: whole(r), Index: NoReg}
 }

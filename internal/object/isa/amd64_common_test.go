@@ -1,4 +1,4 @@
-package arch
+package isa
 
 import (
 	"math/rand/v2"

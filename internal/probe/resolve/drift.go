@@ -1,14 +1,15 @@
-package arch
+package resolve
 
 import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 // Drift tracks what becomes of registers and memory along a straight run of
 // instructions, so that values planned for its start can be read further on.
 type Drift struct {
-	set Set
+	set isa.Set
 	// holds says, for each register now, what it holds of a register at the start.
 	holds [addr.MaxRegs]holding
 	flags bool // the flags have changed
@@ -30,43 +31,43 @@ type holding struct {
 }
 
 // NewDrift starts a run, at a function's entry or elsewhere.
-func (s Set) NewDrift(atEntry bool) *Drift {
+func NewDrift(s isa.Set, atEntry bool) *Drift {
 	d := &Drift{set: s, atEntry: atEntry}
-	for r := range s.arch.PC() {
+	for r := range s.Arch.PC() {
 		d.holds[r] = holding{origin: r, bits: 64}
 	}
 	return d
 }
 
 // Pass moves the end of the run past an instruction.
-func (d *Drift) Pass(in Inst) {
+func (d *Drift) Pass(in isa.Inst) {
 	d.travelled += int64(len(in.Bytes))
-	e := d.set.effect(in)
-	if !e.known {
+	e := d.set.Effect(in)
+	if !e.Known {
 		d.holds, d.flags, d.globals, d.stack, d.MayFault = [addr.MaxRegs]holding{}, true, true, true, true
 		return
 	}
-	base := d.holds[e.storeBase]
-	ownFrame := e.store == storeRelative && d.atEntry && base.bits == 64 && base.origin == d.set.arch.SP() && base.delta+e.storeEnd <= 0
-	d.MayFault = d.MayFault || e.mayFault && !ownFrame
-	d.globals = d.globals || e.store != storeNone && !ownFrame
-	d.stack = d.stack || e.store != storeNone && e.store != storeGlobal && !ownFrame
-	source := d.holds[e.from]
-	for _, r := range e.clobbers {
+	base := d.holds[e.StoreBase]
+	ownFrame := e.Store == isa.StoreRelative && d.atEntry && base.bits == 64 && base.origin == d.set.Arch.SP() && base.delta+e.StoreEnd <= 0
+	d.MayFault = d.MayFault || e.MayFault && !ownFrame
+	d.globals = d.globals || e.Store != isa.StoreNone && !ownFrame
+	d.stack = d.stack || e.Store != isa.StoreNone && e.Store != isa.StoreGlobal && !ownFrame
+	source := d.holds[e.From]
+	for _, r := range e.Clobbers {
 		if r < addr.MaxRegs {
 			d.holds[r] = holding{}
 		} else {
 			d.flags = true
 		}
 	}
-	if e.copyBits > 0 {
-		d.holds[e.to] = holding{source.origin, source.delta + e.delta, min(source.bits, e.copyBits)}
+	if e.CopyBits > 0 {
+		d.holds[e.To] = holding{source.origin, source.delta + e.Delta, min(source.bits, e.CopyBits)}
 	}
 }
 
 // SameStackPointer reports whether the stack pointer is as at the start.
 func (d *Drift) SameStackPointer() bool {
-	sp := d.set.arch.SP()
+	sp := d.set.Arch.SP()
 	return d.holds[sp] == holding{origin: sp, bits: 64}
 }
 
@@ -113,13 +114,13 @@ func (d *Drift) onStack(address *plan.Expr) bool {
 	if address.Op == plan.OpAdd && address.B.Op == plan.OpConst {
 		address = address.A
 	}
-	return address.Op == plan.OpReg && addr.Reg(address.K) == d.set.arch.SP()
+	return address.Op == plan.OpReg && addr.Reg(address.K) == d.set.Arch.SP()
 }
 
 // find returns where the low bits of a register's first value are now, or nil.
 func (d *Drift) find(r addr.Reg, bits int) *plan.Expr {
 	switch {
-	case r == d.set.arch.PC():
+	case r == d.set.Arch.PC():
 		return plan.Reg(r).Plus(-d.travelled)
 	case r >= addr.MaxRegs && !d.flags:
 		return plan.Reg(r)
