@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/pprof/profile"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -108,6 +109,34 @@ func awkward() []event.Event {
 	plugin := &event.Mapping{Start: 0x7000, End: 0x8000, Perms: event.Executable, Path: "/lib/libplug.so", BuildID: "\xa8\x2f"}
 	events = slices.Insert(events, 0, event.Event{Kind: event.Map, PID: 10, Time: 50_000, Mapping: plugin})
 	return append(events, event.Event{Kind: event.Unmap, PID: 10, Time: 970_000, Mapping: plugin})
+}
+
+// uneven has samples whose periods differ: burst has a third of the samples and 98% of the page faults.
+func uneven() []event.Event {
+	events := outputtest.Script("1 10 sample trickle <main\n2 10 sample trickle <main\n3 10 sample burst <main")
+	for i, period := range []uint64{10, 10, 980} {
+		events[i].Count, events[i].Schema.Name = period, "page-faults"
+	}
+	return events
+}
+
+func TestSamplesAreWeightedByPeriod(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	w.writeTrace("t", "a", uneven())
+	equal(t, "--top", `page-faults: 3 samples, weighted by their periods, which sum to 1000
+SAMPLES    SELF   TOTAL  FUNCTION
+      1  98.00%  98.00%  burst  app
+      2   2.00%   2.00%  trickle  app
+      0   0.00% 100.00%  main  app
+`, w.Must(w.sonde, "report", "--top", "t"))
+	testprog.Contains(t, w.Must(w.sonde, "report", "--top", "--json", "t"), `"samples":0,"total_samples":3,"total_period":1000`)
+	equal(t, "folded", "main;trickle 20\nmain;burst 980\n", w.convert("folded", "-", "t"))
+	p, err := profile.ParseData([]byte(w.convert("pprof", "-", "t")))
+	testprog.Check(t, err)
+	shown, err := p.SampleIndexByName("")
+	testprog.Check(t, err)
+	equal(t, "what pprof shows", []int64{20, 980}, []int64{p.Sample[0].Value[shown], p.Sample[1].Value[shown]})
 }
 
 func TestViewFlags(t *testing.T) {

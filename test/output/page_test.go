@@ -58,6 +58,13 @@ func TestPage(t *testing.T) {
 		p.show(t, outputtest.Script("1 10 sample a <main\n2 10 sample a <main\n3 10 sample b <main\n4 10 sample main"))
 		equal(t, "rows", [][]string{{"aapp", "2", "50.0%", "50.0%"}, {"mainapp", "1", "25.0%", "100.0%"}, {"bapp", "1", "25.0%", "25.0%"}}, p.cells("#functions"))
 	})
+	t.Run("periods", func(t *testing.T) {
+		p.show(t, uneven())
+		equal(t, "the first row", []string{"burstapp", "1", "98.0%", "98.0%"}, p.cells("#functions")[0])
+		var width string
+		p.Eval(`[...document.querySelectorAll('#frames button')].find((frame) => frame.innerText === 'burst').style.width`, &width)
+		equal(t, "its frame", "98%", width)
+	})
 	t.Run("no events", func(t *testing.T) {
 		p.show(t, nil)
 		p.Click("#lanes")

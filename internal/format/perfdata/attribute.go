@@ -19,6 +19,7 @@ const (
 
 // Bits of perf_event_attr's flags, as a little-endian machine numbers them.
 const (
+	flagInherit     = 1 << 1
 	flagUserOnly    = 1<<5 | 1<<6
 	flagMmap        = 1 << 8
 	flagComm        = 1 << 9
@@ -46,6 +47,7 @@ type attribute struct {
 	class      uint32
 	config     uint64
 	period     uint64 // 0 if the kernel varied it
+	inherited  bool   // each thread has its own counter, and all share one ID
 	readFormat uint64
 	branchType uint64
 	userRegs   uint64
@@ -81,7 +83,7 @@ func parseAttribute(c *wire.Cursor, bigEndian bool) *attribute {
 	if flags&flagFrequency != 0 {
 		a.period = 0
 	}
-	a.SampleIDAll, a.BigEndian = flags&flagSampleIDAll != 0, bigEndian
+	a.SampleIDAll, a.BigEndian, a.inherited = flags&flagSampleIDAll != 0, bigEndian, flags&flagInherit != 0
 	in.Seek(72)
 	a.branchType, a.userRegs = in.U64(), in.U64()
 	return a

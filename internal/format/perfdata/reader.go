@@ -27,17 +27,17 @@ type Reader struct {
 	tasks        tasks
 	kernel       interop.Kernel
 	kernelRanges []kernelRange
-	counted      map[uint64]uint64 // the last reading of each counter, by ID
-	deferred     map[uint64][]byte // the call chains that came as records of their own, by cookie
+	readings     map[int32]map[uint64]uint64 // each counter's last value, by thread and ID
+	deferred     map[uint64][]byte           // the call chains that came as records of their own, by cookie
 	reportedLost uint64
 	sample       sample
 }
 
 func newReader(head []byte) *Reader {
 	r := &Reader{
-		header:  header{bigEndian: isBigEndian(head), info: event.Info{Format: "perf"}, buildIDs: map[string]addr.BuildID{}},
-		tasks:   tasks{comms: map[int32]string{0: "swapper"}, threads: map[int32]map[int32]bool{}},
-		counted: map[uint64]uint64{}, deferred: map[uint64][]byte{},
+		header:   header{bigEndian: isBigEndian(head), info: event.Info{Format: "perf"}, buildIDs: map[string]addr.BuildID{}},
+		tasks:    tasks{comms: map[int32]string{0: "swapper"}, threads: map[int32]map[int32]bool{}},
+		readings: map[int32]map[uint64]uint64{}, deferred: map[uint64][]byte{},
 	}
 	r.kernel.Locate = r.locateInKernel
 	return r

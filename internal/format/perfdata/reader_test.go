@@ -208,6 +208,26 @@ func TestDeferredCallChains(t *testing.T) {
 		note: some samples have no user stack`)
 }
 
+// From Linux 6.12, the counters of a sampled group are inherited: every thread counts from zero under one ID.
+func TestGroupReadings(t *testing.T) {
+	for flags, want := range map[uint64][]uint64{flagInherit: {100, 7, 50, 3, 20}, 0: {100, 7, 143, 10, 20}} {
+		attr := pack(le, []uint32{typeSoftware, 64}, []uint64{0, 10, sampleIP | sampleTID | sampleTime | sampleRead, readGroup | readID, flags | flagSampleIDAll, 0, 0})
+		reading := func(time uint64, tid int32, value uint64) []byte {
+			return packRecord(le, recordSample, modeUser, uint64(0x1100), int32(10), tid, time, []uint64{1, value, 42})
+		}
+		last := map[uint64]uint64{flagInherit: 20, 0: 30}[flags]
+		r := mustOpen(t, slices.Concat(little.magic(), pack(le, uint64(pipeHeaderSize)), packRecord(le, recordAttr, 0, attr, uint64(42)),
+			reading(1, 10, 100), reading(2, 11, 7), reading(3, 10, 150), reading(4, 11, 10), little.task(RecordFork, 5, 11, 10), reading(6, 11, last)))
+		var got []uint64
+		for e := (event.Event{}); r.Read(&e) == nil; {
+			got = append(got, e.Count)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with the flags %#x the periods are %v, want %v", flags, got, want)
+		}
+	}
+}
+
 func TestRegistersAndStack(t *testing.T) {
 	for arch, tt := range map[addr.Arch]struct{ mask, pc, sp, fp uint64 }{
 		addr.AMD64: {0xff0fff, 8, 7, 6}, addr.ARM64: {1<<33 - 1, 32, 31, 29},

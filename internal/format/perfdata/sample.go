@@ -97,14 +97,28 @@ func (r *Reader) readSample(e *event.Event, in *entry) bool {
 	return len(s.counters) == 0
 }
 
-// splitGroup queues a sample for each counter that has moved, as perf script does.
+// splitGroup queues a sample for each counter that has moved, as perf script
+// does. Its period is the distance moved.
 func (r *Reader) splitGroup(leader event.Event, leaderAttr *attribute, inKernel bool) {
+	const anyThread = -1
+	thread := int32(anyThread)
+	if leaderAttr.inherited {
+		thread = leader.TID
+	}
+	if r.readings[thread] == nil {
+		r.readings[thread] = map[uint64]uint64{}
+	}
+	last := r.readings[thread]
 	for _, counter := range r.sample.counters {
 		a, e := r.attributes.byID[counter.id], leader
-		if a == nil || counter.value == r.counted[counter.id] {
+		if a == nil || counter.value == last[counter.id] {
 			continue
 		}
-		e.Count, r.counted[counter.id] = counter.value-r.counted[counter.id], counter.value
+		// A counter that went back has started again from zero.
+		if e.Count = counter.value; counter.value > last[counter.id] {
+			e.Count -= last[counter.id]
+		}
+		last[counter.id] = counter.value
 		if a != leaderAttr {
 			if e.Kind, e.Schema, e.Data = event.Sample, r.schemaOf(a), nil; inKernel {
 				e.Schema = r.kernel.Schema(e.Schema, e.Addr)

@@ -76,6 +76,7 @@ func (r *Reader) readSideband(in *entry) {
 			delete(r.tasks.threads, rec.PID)
 		}
 		r.tasks.add(rec.PID, rec.TID, r.tasks.comms[rec.ParentTID])
+		delete(r.readings, rec.TID) // The thread ID may have been used before.
 	case RecordExit:
 		if r.tasks.remove(rec.PID, rec.TID) {
 			e.Kind = event.Exit

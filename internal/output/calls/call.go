@@ -86,6 +86,14 @@ func (c *Call) Counted() bool { return !c.hidden }
 // Timed reports whether the call's duration goes into totals.
 func (c *Call) Timed() bool { return !c.hidden && c.Ending.HasDuration() }
 
+// Weight is the number of occurrences that c stands for: a sample's period, and otherwise 1.
+func (c *Call) Weight() uint64 {
+	if c.Kind != event.Sample {
+		return 1
+	}
+	return max(1, c.Period)
+}
+
 // KindName gives the call's "kind" in JSON and in tables.
 func (c *Call) KindName() string {
 	if c.Ending == Instant {

@@ -17,7 +17,8 @@ type folded struct {
 }
 
 // Folded writes a line for each call path, as flame graph tools read it:
-// "main;handle 30". The number is a count, or self time in nanoseconds.
+// "main;handle 30". The number is a count of calls or a sum of samples' periods,
+// or else self time in nanoseconds.
 func Folded(w io.Writer, byTime bool) Writer {
 	return &folded{newProfile(false), line.NewBuffer(w), byTime}
 }
@@ -31,7 +32,7 @@ func (f *folded) Close() error {
 	mixed := f.tree.Mixed()
 	var path []int32
 	for id, node := range f.tree.Nodes {
-		weight := node.Count
+		weight := node.Weight
 		if f.byTime {
 			weight = uint64(node.Self)
 		}

@@ -259,6 +259,9 @@ func (p *perfetto) Finish(c *calls.Call) {
 			m = m.annotate(c.Schema.Fields[i].Name, v)
 		}
 	}
+	if c.Kind == event.Sample && c.Period > 0 {
+		m = m.annotate("$period", value.Value{Kind: value.Uint, Num: c.Period})
+	}
 	if c.Ending > calls.Returned {
 		m = m.annotate("$ending", value.Value{Kind: value.Word, Text: []byte(c.Ending.String())})
 	}

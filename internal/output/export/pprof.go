@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,7 +52,8 @@ type object struct {
 }
 
 // Pprof writes a profile with two values for each call path: a count, and self
-// time. Addresses are offsets in their files.
+// time. If it has samples with periods, a third is the sum of those. Addresses
+// are offsets in their files.
 func Pprof(w io.Writer) Writer {
 	zip := gzip.NewWriter(w)
 	p := &pprof{
@@ -95,28 +97,36 @@ func (p *pprof) Close() error {
 	p.put(profileSampleType, message{}.number(kind, p.str("count")).number(unit, p.str("count")))
 	p.put(profileSampleType, message{}.number(kind, p.str("time")).number(unit, p.str("nanoseconds")))
 	timed, mixed := false, p.tree.Mixed()
+	weighted := slices.ContainsFunc(p.tree.Nodes, func(n paths.Node) bool { return n.Weight != n.Count })
+	if weighted {
+		p.put(profileSampleType, message{}.number(kind, p.str("period")).number(unit, p.str("count")))
+	}
 	var path []int32
 	for id, node := range p.tree.Nodes {
 		if node.Count > 0 {
 			timed = timed || node.Self > 0
 			path = p.tree.AppendPath(path[:0], int32(id))
-			p.putSample(node, path, mixed)
+			p.putSample(node, path, mixed, weighted)
 		}
 		if err := p.out.Spill(); err != nil {
 			return err
 		}
 	}
 	p.putMappings()
-	if !timed {
-		p.putNumber(profileDefaultType, p.str("count"))
+	shown := "count"
+	if timed {
+		shown = "time"
+	} else if weighted {
+		shown = "period"
 	}
+	p.putNumber(profileDefaultType, p.str(shown))
 	if !p.start.IsZero() {
 		p.putNumber(profileTime, uint64(p.start.UnixNano()))
 	}
 	return errors.Join(p.out.Flush(), p.zip.Close())
 }
 
-func (p *pprof) putSample(node paths.Node, path []int32, labelled bool) {
+func (p *pprof) putSample(node paths.Node, path []int32, labelled, weighted bool) {
 	const locations, values, label, labelKey, labelText = 1, 2, 3, 1, 2
 	root, path := path[len(path)-1], path[:len(path)-1]
 	m, start := message{}.begin(locations)
@@ -128,6 +138,9 @@ func (p *pprof) putSample(node paths.Node, path []int32, labelled bool) {
 		m, path = binary.AppendUvarint(m, p.location(path[:n])), path[n:]
 	}
 	m = m.end(start).number(values, node.Count).number(values, uint64(node.Self))
+	if weighted {
+		m = m.number(values, node.Weight)
+	}
 	if labelled {
 		m = m.bytes(label, message{}.number(labelKey, p.str("event")).number(labelText, p.str(p.tree.Frames[root].Name)))
 	}

@@ -68,12 +68,13 @@ func brief(c *calls.Call) record {
 
 // treeData holds a tree as columns. A parent comes before its children.
 type treeData struct {
-	Parent []int    `json:"parent"` // -1 for a root
-	Name   []int    `json:"name"`   // an index into Frames, or else into the page's names
-	Frames []string `json:"frames,omitempty"`
-	Count  []uint64 `json:"count,omitempty"` // with all that is inside
-	Time   []int64  `json:"time,omitempty"`
-	Traced []int    `json:"traced,omitempty"` // 1 for a path at which events end, and else 0
+	Parent []int     `json:"parent"` // -1 for a root
+	Name   []int     `json:"name"`   // an index into Frames, or else into the page's names
+	Frames []string  `json:"frames,omitempty"`
+	Count  []uint64  `json:"count,omitempty"`  // with all that is inside
+	Weight []float64 `json:"weight,omitempty"` // Count, weighted by the samples' periods
+	Time   []int64   `json:"time,omitempty"`
+	Traced []int     `json:"traced,omitempty"` // 1 for a path at which events end, and else 0
 }
 
 // show adds a stack to the page, and returns its innermost node there, or -1.

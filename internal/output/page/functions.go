@@ -49,7 +49,8 @@ type functionRow struct {
 	Place      string         `json:"place"`
 	Sampled    string         `json:"sampled,omitempty"` // the event
 	Calls      uint64         `json:"calls"`
-	Within     uint64         `json:"within,omitempty"`
+	Period     uint64         `json:"period,omitempty"`
+	Within     uint64         `json:"within,omitempty"` // the total period
 	Unwound    uint64         `json:"unwound,omitempty"`
 	Unfinished uint64         `json:"unfinished,omitempty"`
 	Total      *time.Duration `json:"total,omitempty"`
@@ -92,7 +93,7 @@ func (p *page) functionRows() []functionRow {
 }
 
 func (p *page) functionRow(r *stats.Row) functionRow {
-	row := functionRow{Name: shorten(r.Label), Calls: r.Calls, Within: r.Within, Unwound: r.Unwound, Unfinished: r.Unfinished}
+	row := functionRow{Name: shorten(r.Label), Calls: r.Calls, Period: r.Period, Within: r.TotalPeriod, Unwound: r.Unwound, Unfinished: r.Unfinished}
 	if row.Place = shorten(line.Base(r.Object)); r.File != "" {
 		row.Place = cut(string(line.AppendSource(nil, r.File, r.Line)[1:]), maxNameBytes)
 	}
@@ -130,13 +131,24 @@ func (p *page) flameData(names *nameTable) treeData {
 	for i := len(nodes) - 1; i >= 0; i-- {
 		if n := nodes[i]; n.Parent >= 0 {
 			nodes[n.Parent].Count += n.Count
+			nodes[n.Parent].Weight += n.Weight
 			nodes[n.Parent].Self += n.Self
 		} else {
 			count, self = count+float64(n.Count), self+float64(n.Self)
 		}
 	}
+	// Periods of different events have different units, so each root is as wide as its count.
+	roots := make([]int32, len(nodes))
+	for i, n := range nodes {
+		if roots[i] = int32(i); n.Parent >= 0 {
+			roots[i] = roots[n.Parent]
+		}
+	}
+	weight := func(i int) float64 {
+		return float64(nodes[i].Weight) * float64(nodes[roots[i]].Count) / float64(max(1, nodes[roots[i]].Weight))
+	}
 	share := func(i int) float64 {
-		return max(float64(nodes[i].Count)/max(1, count), float64(nodes[i].Self)/max(1, self))
+		return max(weight(i)/max(1, count), float64(nodes[i].Self)/max(1, self))
 	}
 	var kept []int
 	for i := range nodes {
@@ -165,7 +177,7 @@ func (p *page) flameData(names *nameTable) treeData {
 		}
 		d.Parent, d.Name = append(d.Parent, parent), append(d.Name, names.id(p.flame.Frames[nodes[i].Frame].Name))
 		d.Count, d.Time = append(d.Count, nodes[i].Count), append(d.Time, int64(nodes[i].Self))
-		d.Traced = append(d.Traced, traced[i])
+		d.Weight, d.Traced = append(d.Weight, weight(i)), append(d.Traced, traced[i])
 	}
 	return d
 }

@@ -37,9 +37,10 @@ type Node struct {
 	Parent int32 // -1 for a root
 	Frame  int32
 	depth  int32
-	// Count and Self are for exactly this path, without the longer ones.
-	Count uint64
-	Self  time.Duration
+	// These are for exactly this path, without the longer ones. Weight is Count
+	// with each sample multiplied by its period.
+	Count, Weight uint64
+	Self          time.Duration
 }
 
 // Tree is a visitor that collects paths. It uses each call's Slot.
@@ -85,6 +86,7 @@ func (t *Tree) Finish(c *calls.Call) {
 	}
 	id := t.node(c)
 	t.Nodes[id].Count++
+	t.Nodes[id].Weight += c.Weight()
 	if c.Stack != nil && c.Stack.Cut != "" {
 		t.Partial++
 	}

@@ -22,9 +22,12 @@ type Row struct {
 	Total, Self time.Duration
 	// Returned has the durations of the calls that returned.
 	Returned Quantiles
-	// Within counts the samples taken in the function or with it on the stack,
-	// and Period sums the periods of those taken in it.
-	Within, Period uint64
+	// Within counts the samples taken in the function or with it on the stack.
+	Within uint64
+	// Period sums the periods of the samples taken in the function, and
+	// TotalPeriod those of the samples Within it. perf varies the period to keep
+	// a steady rate, so a function's share is its share of these sums.
+	Period, TotalPeriod uint64
 
 	lastSample uint64
 }
@@ -91,15 +94,20 @@ func (t *Table) Finish(c *calls.Call) {
 
 func (t *Table) addSample(r *Row, c *calls.Call) {
 	t.samples++
-	r.Period += c.Period
-	r.Within, r.lastSample = r.Within+1, t.samples
+	r.Period += c.Weight()
+	r.include(t.samples, c)
 	if c.Stack == nil {
 		return
 	}
 	for _, caller := range t.callers(r.Name, c.Stack) {
-		if caller.lastSample != t.samples {
-			caller.Within, caller.lastSample = caller.Within+1, t.samples
-		}
+		caller.include(t.samples, c)
+	}
+}
+
+// include counts a sample as within the function, once however deep it recurses.
+func (r *Row) include(serial uint64, c *calls.Call) {
+	if r.lastSample != serial {
+		r.lastSample, r.Within, r.TotalPeriod = serial, r.Within+1, r.TotalPeriod+c.Weight()
 	}
 }
 
@@ -116,7 +124,7 @@ func (t *Table) callers(name string, s *event.Stack) []*Row {
 }
 
 // Rows returns the rows of calls and hits, by total time and then by count, and
-// those of samples, by the event that was sampled and then by count.
+// those of samples, by the event that was sampled and then by period.
 func (t *Table) Rows() (called, sampled []*Row) {
 	for _, r := range t.rows {
 		switch {
@@ -131,7 +139,7 @@ func (t *Table) Rows() (called, sampled []*Row) {
 		return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(b.Calls, a.Calls), cmp.Compare(a.Label, b.Label))
 	})
 	slices.SortStableFunc(sampled, func(a, b *Row) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.Calls, a.Calls), cmp.Compare(b.Within, a.Within), cmp.Compare(a.Label, b.Label))
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.Period, a.Period), cmp.Compare(b.TotalPeriod, a.TotalPeriod), cmp.Compare(a.Label, b.Label))
 	})
 	return called, sampled
 }

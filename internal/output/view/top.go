@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"time"
 
@@ -60,9 +61,10 @@ func appendCalled(dst []byte, rows []*stats.Row) []byte {
 }
 
 func appendSampled(dst []byte, rows []*stats.Row) []byte {
-	totals := map[string]uint64{}
+	totals, periods := map[string]uint64{}, map[string]uint64{}
 	for _, r := range rows {
 		totals[r.Name] += r.Calls
+		periods[r.Name] += r.Period
 	}
 	for i, r := range rows {
 		total := totals[r.Name]
@@ -71,11 +73,15 @@ func appendSampled(dst []byte, rows []*stats.Row) []byte {
 			if len(dst) > 0 {
 				dst = append(dst, '\n')
 			}
-			dst = fmt.Appendf(dst, "%s: %s\n", text.Safe(r.Name), plural(total, "sample"))
-			dst = fmt.Appendf(dst, "%*s %7s %7s  FUNCTION\n", width, "SAMPLES", "SELF", "TOTAL")
+			dst = fmt.Appendf(dst, "%s: %s", text.Safe(r.Name), plural(total, "sample"))
+			mean := periods[r.Name] / max(1, total)
+			if slices.ContainsFunc(rows, func(o *stats.Row) bool { return o.Name == r.Name && o.Period != o.Calls*mean }) {
+				dst = fmt.Appendf(dst, ", weighted by their periods, which sum to %d", periods[r.Name])
+			}
+			dst = fmt.Appendf(dst, "\n%*s %7s %7s  FUNCTION\n", width, "SAMPLES", "SELF", "TOTAL")
 		}
-		share := 100 / float64(total)
-		dst = fmt.Appendf(dst, "%*d %6.2f%% %6.2f%%  ", width, r.Calls, share*float64(r.Calls), share*float64(r.Within))
+		share := 100 / float64(periods[r.Name])
+		dst = fmt.Appendf(dst, "%*d %6.2f%% %6.2f%%  ", width, r.Calls, share*float64(r.Period), share*float64(r.TotalPeriod))
 		dst = append(appendFunction(dst, r.Function), '\n')
 	}
 	return dst
@@ -136,7 +142,7 @@ func appendRowJSON(dst []byte, r *stats.Row) []byte {
 		dst = line.AppendInt(line.AppendInt(dst, "samples", int64(r.Calls)), "total_samples", int64(r.Within))
 	}
 	dst = appendUnlessZero(appendUnlessZero(dst, "unwound", r.Unwound), "unfinished", r.Unfinished)
-	return append(appendUnlessZero(dst, "period", r.Period), '}', '\n')
+	return append(appendUnlessZero(appendUnlessZero(dst, "period", r.Period), "total_period", r.TotalPeriod), '}', '\n')
 }
 
 func appendDurationsJSON(dst []byte, q *stats.Quantiles) []byte {

@@ -3,9 +3,9 @@
 // Text from the trace only ever becomes a text node.
 
 /**
- * @typedef {{parent: ?number[], name: ?number[], frames?: string[], count?: number[], time?: number[], traced?: number[]}} Tree
+ * @typedef {{parent: ?number[], name: ?number[], frames?: string[], count?: number[], weight?: number[], time?: number[], traced?: number[]}} Tree
  * @typedef {{start: number, duration: number, thread: string, values: string, stack: number}} SlowCall
- * @typedef {{name: string, place: string, sampled?: string, calls: number, within?: number, unwound?: number,
+ * @typedef {{name: string, place: string, sampled?: string, calls: number, period?: number, within?: number, unwound?: number,
  *   unfinished?: number, total?: number, self?: number, p50?: number, p99?: number, max?: number,
  *   firstBucket?: number, buckets?: number[], slowest?: SlowCall[]}} FunctionRow
  * @typedef {{pid: number, range: string, path: string, buildID: string, from: number, to: ?number}} MappingRow

@@ -1,6 +1,6 @@
 // The flame graph, with callers on top. Frames are buttons, so they take the keyboard.
 
-/** @typedef {{name: string, count: number, time: number, parent: ?Path, children: Path[], button?: HTMLElement}} Path */
+/** @typedef {{name: string, count: number, weight: number, time: number, parent: ?Path, children: Path[], button?: HTMLElement}} Path */
 
 class Flame {
   constructor() {
@@ -13,40 +13,42 @@ class Flame {
     this.drawn = new Map();
     byID('by-time').disabled = !this.root.time;
     byID('by-time').onclick = () => this.weigh('time');
-    byID('by-count').onclick = () => this.weigh('count');
+    byID('by-count').onclick = () => this.weigh('weight');
     this.frames.onclick = (event) => this.zoom(this.drawn.get(event.target));
     this.frames.onkeydown = (event) => this.press(event);
     this.frames.onpointermove = (event) => showTip(event, this.drawn.has(event.target) ? event.target.ariaLabel : '');
     this.frames.onpointerleave = (event) => showTip(event, '');
-    this.weigh(this.root.time ? 'time' : 'count');
+    this.weigh(this.root.time ? 'time' : 'weight');
   }
 
   /** @param {Tree} tree @returns {Path} */
   static unpack(tree) {
-    const root = {name: 'all', count: 0, time: 0, parent: null, children: []}, paths = [];
+    const root = {name: 'all', count: 0, weight: 0, time: 0, parent: null, children: []}, paths = [];
     (tree.parent ?? []).forEach((parent, i) => {
-      paths.push({name: names[tree.name[i]], count: tree.count[i], time: tree.time[i], parent: paths[parent] ?? root, children: []});
+      paths.push({name: names[tree.name[i]], count: tree.count[i], weight: tree.weight[i], time: tree.time[i], parent: paths[parent] ?? root, children: []});
       paths[i].parent.children.push(paths[i]);
     });
     for (const child of root.children) {
       root.count += child.count;
+      root.weight += child.weight;
       root.time += child.time;
     }
     return root.children.length === 1 ? Object.assign(root.children[0], {name: 'all', parent: null}) : root;
   }
 
-  /** @param {'time'|'count'} weight */
+  /** @param {'time'|'weight'} weight */
   weigh(weight) {
     this.weight = weight;
     byID('by-time').ariaPressed = String(weight === 'time');
-    byID('by-count').ariaPressed = String(weight === 'count');
+    byID('by-count').ariaPressed = String(weight === 'weight');
     if (!this.focus[weight]) this.focus = this.root;
     this.draw();
   }
 
-  /** @param {number} amount */
-  format(amount) {
-    return `${(this.weight === 'time' ? formatDuration : formatCount)(amount)}, ${formatShare(amount, this.root[this.weight])}`;
+  /** Describes the sum of some paths. @param {Path[]} paths */
+  format(paths) {
+    const sum = (key) => paths.reduce((n, path) => n + path[key], 0);
+    return `${this.weight === 'time' ? formatDuration(sum('time')) : formatCount(sum('count'))}, ${formatShare(sum(this.weight), this.root[this.weight])}`;
   }
 
   draw() {
@@ -83,7 +85,7 @@ class Flame {
       left: `${100 * left}%`, width: `${100 * width}%`, top: `${depth * (ROW + 1)}px`, background: colourOf(path.name),
     });
     button.tabIndex = -1;
-    button.ariaLabel = `${path.name}\n${this.format(path[this.weight])}`;
+    button.ariaLabel = `${path.name}\n${this.format([path])}`;
     if (!this.traced.has(path.name)) button.classList.add('between');
     if (!path.parent) button.classList.add('root');
     else if (!matches(path.name)) button.classList.add('dim');
@@ -92,10 +94,10 @@ class Flame {
     return path.button = button;
   }
 
-  /** Sums what matches the search, counting nested matches once. @param {Path} path @returns {number} */
+  /** Returns the outermost paths that match the search. @param {Path} path @returns {Path[]} */
   matching(path) {
-    if (path.parent && matches(path.name)) return path[this.weight];
-    return path.children.reduce((sum, child) => sum + this.matching(child), 0);
+    if (path.parent && matches(path.name)) return [path];
+    return path.children.flatMap((child) => this.matching(child));
   }
 
   /** @param {Path|undefined} path */

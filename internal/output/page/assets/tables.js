@@ -146,11 +146,11 @@ function callTable(called, timeline) {
 
 /** @param {string} event */
 function sampleTable(event) {
-  const sampled = functions.filter((f) => f.sampled === event), all = sampled.reduce((sum, f) => sum + f.calls, 0);
-  const share = (title, key) => ({title, key: (f) => f[key], cell: (f) => [formatShare(f[key], all), meter(0, f[key], all)]});
+  const sampled = functions.filter((f) => f.sampled === event), sum = (key) => sampled.reduce((n, f) => n + (f[key] ?? 0), 0), all = sum('period');
+  const share = (title, key) => ({title, key: (f) => f[key] ?? 0, cell: (f) => [formatShare(f[key] ?? 0, all), meter(0, f[key], all)]});
   const columns = [NAME_COLUMN, {title: 'Samples', key: (f) => f.calls, cell: (f) => [formatCount(f.calls)]},
-    share('Self', 'calls'), share('Total', 'within')];
-  return new Table(byID('functions'), sampled, columns, {text: (f) => f.name, sortedBy: 'Samples', caption: `${event}: ${plural(all, 'sample')}`});
+    share('Self', 'period'), share('Total', 'within')];
+  return new Table(byID('functions'), sampled, columns, {text: (f) => f.name, sortedBy: 'Self', caption: `${event}: ${plural(sum('calls'), 'sample')}, weighted by their periods`});
 }
 
 function mappingTable() {
