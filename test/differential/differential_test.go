@@ -7,7 +7,10 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/output/line"
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/testprog"
+	"github.com/sonde-trace/sonde/test/debugger"
 )
 
 var (
@@ -47,12 +50,39 @@ var faults = map[string][]uint64{
 	"rustc-O":  {213},
 }
 
+// tracer runs a program with its probes, and returns what it printed and the JSON of the events.
+type tracer func(t *testing.T, dir *testprog.Dir, p *Program) (printed, traced string)
+
 func TestRandomFunctions(t *testing.T) {
 	testprog.NeedRoot(t)
 	if *sonde == "" {
 		*sonde = testprog.Sonde(t)
 	}
-	chosen := builds
+	compareBuilds(t, builds, faults, func(t *testing.T, dir *testprog.Dir, p *Program) (string, string) {
+		printed := dir.Must(*sonde, slices.Concat([]string{"trace", "--json", "-o", "events"}, p.Probes(), []string{"--", "./prog"})...)
+		traced, err := os.ReadFile(dir.Join("events"))
+		testprog.Check(t, err)
+		return printed, string(traced)
+	})
+}
+
+// TestRandomPlans needs no root: it runs the plans in the reference interpreter.
+func TestRandomPlans(t *testing.T) {
+	quick := slices.DeleteFunc(slices.Clone(builds), func(build [2]string) bool {
+		return !slices.Contains([]string{"gcc-O2", "clang-O0", "clang-O2", "go"}, build[0])
+	})
+	compareBuilds(t, quick, nil, func(t *testing.T, dir *testprog.Dir, p *Program) (string, string) {
+		events, printed := debugger.Trace(t, dir, resolve.Options{}, p.Probes()...)
+		var traced []byte
+		var lines line.JSON
+		for i := range events {
+			traced = lines.Append(traced, &events[i])
+		}
+		return printed, string(traced)
+	})
+}
+
+func compareBuilds(t *testing.T, chosen [][2]string, faults map[string][]uint64, trace tracer) {
 	if *only != "" {
 		chosen = [][2]string{{"chosen", *only}}
 	}
@@ -71,15 +101,12 @@ func TestRandomFunctions(t *testing.T) {
 				p := Generate(filepath.Ext(command), n, *functions)
 				dir.Write(p.File, p.Text())
 				dir.Build("prog", command)
-				printed := dir.Must(*sonde, slices.Concat([]string{"trace", "--json", "-o", "events"}, p.Probes(), []string{"--", "./prog"})...)
+				printed, traced := trace(t, dir, p)
 				if *keep != "" {
+					dir.Write("events", traced)
 					dir.Must("cp", "prog", "events", p.File, *keep)
 				}
-				traced, err := os.ReadFile(dir.Join("events"))
-				if err != nil {
-					t.Fatal(err)
-				}
-				c.Check(p, printed, string(traced))
+				c.Check(p, printed, traced)
 			}
 			c.Report()
 		})

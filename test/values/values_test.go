@@ -8,6 +8,7 @@
 package values_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,7 +20,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sonde-trace/sonde/internal/output/line"
+	"github.com/sonde-trace/sonde/internal/probe/fetch"
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/testprog"
+	"github.com/sonde-trace/sonde/test/debugger"
 )
 
 // check is a probe and the events that it must give.
@@ -81,19 +86,59 @@ var (
 	address   = regexp.MustCompile(`0x[1-9a-e][0-9a-f]{9,11}\b`)
 )
 
-// runScript traces ./prog once for each set of flags.
+// tracer runs ./prog with some flags and probes, and returns a line for each event.
+type tracer func(t *testing.T, dir *testprog.Dir, flags, probes []string) string
+
+func bySonde(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
+	return dir.Must(testprog.Sonde(t), slices.Concat([]string{"trace"}, flags, probes, []string{"--", "./prog"})...)
+}
+
+func byInterpreter(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
+	limits, set := fetch.DefaultLimits, flag.NewFlagSet("script", flag.PanicOnError)
+	set.IntVar(&limits.Str, "str", limits.Str, "")
+	set.IntVar(&limits.Elems, "elems", limits.Elems, "")
+	set.IntVar(&limits.Depth, "depth", limits.Depth, "")
+	asJSON := set.Bool("json", false, "")
+	testprog.Check(t, set.Parse(flags))
+	render := new(line.Text).Append
+	if *asJSON {
+		render = new(line.JSON).Append
+	}
+	var lines []byte
+	events, _ := debugger.Trace(t, dir, resolve.Options{Limits: limits}, probes...)
+	for i := range events {
+		lines = render(lines, &events[i])
+	}
+	return string(lines)
+}
+
+// runScript checks the plans in the reference interpreter and then, unless the
+// tests are to be short, all of sonde.
 func runScript(t *testing.T, dir *testprog.Dir, name string) {
 	t.Helper()
+	t.Run("interpreter", func(t *testing.T) { runScriptWith(t, byInterpreter, dir, name) })
+	if !testing.Short() {
+		t.Run("sonde", func(t *testing.T) {
+			testprog.NeedRoot(t)
+			runScriptWith(t, bySonde, dir, name)
+		})
+	}
+}
+
+// runScriptWith traces ./prog once for each set of flags.
+func runScriptWith(t *testing.T, trace tracer, dir *testprog.Dir, name string) {
+	t.Helper()
 	for _, r := range parseScript(t, name) {
-		args, event := append([]string{"trace"}, r.flags...), textEvent
+		event := textEvent
 		if slices.Contains(r.flags, "--json") {
 			event = jsonEvent
 		}
+		var probes []string
 		for i, c := range r.checks {
-			args = append(args, fmt.Sprint("check", i, "=", c.probe))
+			probes = append(probes, fmt.Sprint("check", i, "=", c.probe))
 		}
 		got := make([][]string, len(r.checks))
-		for line := range strings.Lines(dir.Must(testprog.Sonde(t), append(args, "--", "./prog")...)) {
+		for line := range strings.Lines(trace(t, dir, r.flags, probes)) {
 			m := event.FindStringSubmatch(line)
 			if m == nil {
 				t.Fatalf("not an event: %q", line)
@@ -112,13 +157,15 @@ func runScript(t *testing.T, dir *testprog.Dir, name string) {
 var oldRust = regexp.MustCompile(`rustc 1\.(5\d|6[0-4])\.`)
 
 func TestShapes(t *testing.T) {
-	testprog.NeedRoot(t)
-	for _, command := range []string{
+	commands := []string{
 		"gcc -g -O0 shapes.c", "gcc -g -O2 shapes.c", "gcc -gdwarf-2 -O1 -no-pie shapes.c", "clang-19 -g -O0 shapes.c", "clang-19 -g -O2 shapes.c",
-		"g++ -std=c++20 -g -O2 shapes.cc", "clang++-19 -std=c++20 -g -O0 shapes.cc", "clang++-19 -std=c++20 -stdlib=libc++ -g -O2 shapes.cc",
-		"go build shapes.go", "go build -gcflags=-N -buildmode=pie shapes.go", testprog.NewestGo + " build shapes.go",
-		"rustc --edition=2021 -g shapes.rs", "rustc --edition=2021 -g -O shapes.rs",
-	} {
+		"g++ -std=c++20 -g -O2 shapes.cc", "clang++-19 -std=c++20 -stdlib=libc++ -g -O2 shapes.cc",
+		"go build shapes.go", "rustc --edition=2021 -g shapes.rs", "rustc --edition=2021 -g -O shapes.rs",
+	}
+	if !testing.Short() {
+		commands = append(commands, "clang++-19 -std=c++20 -g -O0 shapes.cc", "go build -gcflags=-N -buildmode=pie shapes.go", testprog.NewestGo+" build shapes.go")
+	}
+	for _, command := range commands {
 		t.Run(command, func(t *testing.T) {
 			source := command[strings.LastIndex(command, " ")+1:]
 			dir := newDir(t, source)
@@ -132,7 +179,6 @@ func TestShapes(t *testing.T) {
 }
 
 func TestThreadLocals(t *testing.T) {
-	testprog.NeedRoot(t)
 	for _, compiler := range []string{"gcc -O2", "gcc -O2 -ftls-model=initial-exec", "clang-19 -O0", "musl-gcc -O2"} {
 		t.Run(compiler, func(t *testing.T) {
 			dir := newDir(t, "threads.c", "linked.c", "loaded.c")
