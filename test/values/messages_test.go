@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
+	"github.com/sonde-trace/sonde/internal/probe/spec"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
 func TestMessages(t *testing.T) {
-	dir := newDir(t, "shapes.c")
-	dir.Build("prog", "gcc -g -O2 shapes.c")
-	sonde := testprog.Sonde(t)
+	resolver := resolve.New(open(t, newDir(t, "shapes.c").Build("prog", "gcc -g -O2 shapes.c")))
 	for probe, want := range map[string]string{
 		"handle(r->pth)":                 `has no member "pth"; did you mean "path"?`,
 		"handle(countr)":                 `has no variable "countr"; did you mean "counter"?`,
@@ -28,11 +28,31 @@ func TestMessages(t *testing.T) {
 		"handle if r->id > 10m":          "this is a duration, and int is not",
 		"text%return($retval)":           "text returns nothing",
 		"reals(inRegister)":              "in a vector register",
+		"locals(squares)":                "not set yet; it can be read at lines 70-74",
 	} {
-		if r := dir.Run(sonde, "trace", "--dry-run", probe, "--", "./prog"); !strings.Contains(r.Stdout+r.Stderr, want) {
-			t.Errorf("%s: want %q in\n%s", probe, want, r.Stdout+r.Stderr)
+		if got := say(t, resolver, probe); !strings.Contains(got, want) {
+			t.Errorf("%s: want %q in\n%s", probe, want, got)
 		}
 	}
+}
+
+func TestMessagesWithoutDebugInformation(t *testing.T) {
+	resolver := resolve.New(open(t, newDir(t, "shapes.c").Build("prog", "gcc -O2 shapes.c")))
+	testprog.Contains(t, say(t, resolver, "handle(r)"), `prog has no debug information`, `try 'handle($arg1:string)'`)
+	testprog.Contains(t, say(t, resolver, "handle((struct req *)$arg1)"), "only types such as int and char are known")
+	testprog.Contains(t, say(t, resolver, "handle%return"), "write $retval:s32")
+}
+
+// say returns the error or the notes that planning a probe gives.
+func say(t *testing.T, resolver *resolve.Resolver, text string) string {
+	t.Helper()
+	probe, err := spec.Parse(text)
+	testprog.Check(t, err)
+	planned, err := resolver.Plan(probe, resolve.Options{})
+	if err != nil {
+		return err.Error()
+	}
+	return strings.Join(planned.Notes, "\n")
 }
 
 func TestConditionsThatCannotBeReadAreCounted(t *testing.T) {
