@@ -1,6 +1,10 @@
 package event
 
-import "github.com/sonde-trace/sonde/internal/core/addr"
+import (
+	"unsafe"
+
+	"github.com/sonde-trace/sonde/internal/core/addr"
+)
 
 // Stack is a call stack with whatever names were found for it.
 type Stack struct {
@@ -8,6 +12,9 @@ type Stack struct {
 	// Cut says why the stack ends before the thread's first function, if it does.
 	Cut string
 }
+
+// Size is the number of bytes that the frames take, without their strings.
+func (s *Stack) Size() int { return len(s.Frames) * int(unsafe.Sizeof(Frame{})) }
 
 // Frame is one function in a stack. Inlined frames come just ahead of the
 // frame that holds them, and share its Address, Object, BuildID and Offset.

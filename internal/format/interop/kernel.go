@@ -4,14 +4,12 @@ import (
 	"encoding/binary"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 )
 
 // KernelObject is perf's name for the kernel itself, as opposed to its modules.
 const KernelObject = "[kernel.kallsyms]"
-
-// maxCached bounds each cache in this package. A full one starts again.
-const maxCached = 1 << 15
 
 // Kernel describes kernel addresses from what a file says of them. Readers do
 // this themselves because no binary is ever opened for such an address.
@@ -20,9 +18,9 @@ type Kernel struct {
 	// Either may be empty.
 	Locate func(addr.Runtime) (function, object string)
 
-	stacks    map[string]*event.Stack
-	schemas   map[kernelPlace]*event.Schema
-	functions map[kernelFunction]*event.Schema
+	stacks    cache.Map[string, *event.Stack]
+	schemas   cache.Map[kernelPlace, *event.Schema]
+	functions cache.Map[kernelFunction, *event.Schema]
 	key       []byte
 }
 
@@ -37,7 +35,7 @@ type kernelPlace struct {
 }
 
 // Forget drops what was learnt from Locate, for when its answers change.
-func (k *Kernel) Forget() { k.stacks, k.schemas = nil, nil }
+func (k *Kernel) Forget() { *k = Kernel{Locate: k.Locate} }
 
 // Stack returns the frames for kernel addresses, innermost first, or nil if there are none.
 func (k *Kernel) Stack(callers []addr.Runtime) *event.Stack {
@@ -48,7 +46,7 @@ func (k *Kernel) Stack(callers []addr.Runtime) *event.Stack {
 	for _, a := range callers {
 		k.key = binary.LittleEndian.AppendUint64(k.key, uint64(a))
 	}
-	if stack := k.stacks[string(k.key)]; stack != nil {
+	if stack, ok := k.stacks.Get(string(k.key)); ok {
 		return stack
 	}
 	stack := &event.Stack{Frames: make([]event.Frame, len(callers))}
@@ -60,27 +58,20 @@ func (k *Kernel) Stack(callers []addr.Runtime) *event.Stack {
 		}
 		frame.Function, frame.Object = k.Locate(a)
 	}
-	if k.stacks == nil || len(k.stacks) >= maxCached/4 {
-		k.stacks = map[string]*event.Stack{}
-	}
-	k.stacks[string(k.key)] = stack
-	return stack
+	return k.stacks.Put(string(k.key), stack, stack.Size())
 }
 
 // Schema returns base as it is for an event at a kernel address.
 func (k *Kernel) Schema(base *event.Schema, at addr.Runtime) *event.Schema {
 	place := kernelPlace{base, at}
-	if schema := k.schemas[place]; schema != nil {
+	if schema, ok := k.schemas.Get(place); ok {
 		return schema
 	}
 	function, object := k.Locate(at)
-	if k.schemas == nil || len(k.schemas) >= maxCached {
-		k.schemas, k.functions = map[kernelPlace]*event.Schema{}, map[kernelFunction]*event.Schema{}
-	}
 	key := kernelFunction{base, function, object}
-	if k.functions[key] == nil {
-		k.functions[key] = &event.Schema{Name: base.Name, Function: function, Object: object, Fields: base.Fields}
+	schema, ok := k.functions.Get(key)
+	if !ok {
+		schema = k.functions.Put(key, &event.Schema{Name: base.Name, Function: function, Object: object, Fields: base.Fields}, 0)
 	}
-	k.schemas[place] = k.functions[key]
-	return k.functions[key]
+	return k.schemas.Put(place, schema, 0)
 }

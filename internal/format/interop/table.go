@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 )
@@ -66,7 +67,7 @@ type Tables struct {
 	// Omit is told of what does not fit.
 	Omit *Omissions
 
-	bySchema  map[*event.Schema]map[string]*Table
+	bySchema  cache.ByPointer[event.Schema, map[string]*Table] // and then by shape
 	byContent map[string]*Table
 	called    map[string]bool
 
@@ -92,10 +93,15 @@ func (t *Tables) Row(e *event.Event) (*Table, []Cell, error) {
 	t.addExtra(e.Goroutine != 0, e.Goroutine)
 	t.addExtra(e.Kind == event.Sample, e.Count)
 
-	if table := t.bySchema[e.Schema][string(t.shape)]; table != nil {
+	byShape, ok := t.bySchema.Get(e.Schema)
+	if !ok {
+		byShape = t.bySchema.Put(e.Schema, map[string]*Table{}, 0)
+	}
+	if table := byShape[string(t.shape)]; table != nil {
 		return table, t.cells, nil
 	}
 	table, err := t.find(e)
+	byShape[string(t.shape)] = table
 	return table, t.cells, err
 }
 
@@ -198,13 +204,6 @@ func (t *Tables) find(e *event.Event) (*Table, error) {
 	default:
 		t.byContent[content], t.All = table, append(t.All, table)
 	}
-	if t.bySchema == nil || len(t.bySchema) >= maxCached {
-		t.bySchema = map[*event.Schema]map[string]*Table{}
-	}
-	if t.bySchema[e.Schema] == nil {
-		t.bySchema[e.Schema] = map[string]*Table{}
-	}
-	t.bySchema[e.Schema][string(t.shape)] = table
 	return table, nil
 }
 

@@ -5,9 +5,9 @@ import (
 	"strconv"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/line"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // Function is one row of a summary: a function with all its copies and clones,
@@ -42,7 +42,7 @@ type Identity struct {
 // Functions gives equal functions one pointer. The zero value is ready.
 type Functions struct {
 	byIdentity map[Identity]*Function
-	bySchema   memo.Cache[event.Schema, *Function]
+	bySchema   cache.ByPointer[event.Schema, *Function]
 }
 
 // Of returns the function that an event counts for.

@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // Field numbers and constants of Perfetto's perfetto_trace.proto.
@@ -61,7 +61,7 @@ type perfetto struct {
 	last    *calls.Thread
 	track   *track // of last
 	named   []bool // by function ID
-	stacks  memo.Cache[event.Stack, uint64]
+	stacks  cache.ByPointer[event.Stack, uint64]
 	strings uint64
 	traces  int
 }
@@ -215,7 +215,7 @@ func (p *perfetto) stackOf(s *event.Stack) uint64 {
 	}
 	p.strings++
 	p.intern(internedStrings, p.strings, strings.TrimSpace(strings.ReplaceAll(string(p.text.Stack(s)), "\n    ", "\n")))
-	return p.stacks.Put(s, p.strings, memo.StackSize(s))
+	return p.stacks.Put(s, p.strings, s.Size())
 }
 
 // begin starts a packet with a track event. Append the event's other fields,

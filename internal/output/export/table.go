@@ -5,11 +5,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 	"github.com/sonde-trace/sonde/internal/output/parquet"
 )
 
@@ -21,8 +21,8 @@ type table struct {
 	hostName  string
 	start     time.Time
 	clockless bool
-	schemas   memo.Cache[event.Schema, *tableSchema]
-	stacks    memo.Cache[event.Stack, []tableFrame]
+	schemas   cache.ByPointer[event.Schema, *tableSchema]
+	stacks    cache.ByPointer[event.Stack, []tableFrame]
 	scratch   []byte
 
 	host, time, timeNS, pid, tid, goroutine, comm, kind     *parquet.Column
@@ -218,5 +218,5 @@ func (t *table) frames(s *event.Stack) []tableFrame {
 		f := &s.Frames[i]
 		frames[i] = tableFrame{validUTF8(line.FrameName(f)), validUTF8(f.File), validUTF8(f.Object), int64(f.Line)}
 	}
-	return t.stacks.Put(s, frames, 2*memo.StackSize(s))
+	return t.stacks.Put(s, frames, 2*s.Size())
 }

@@ -3,16 +3,16 @@ package line
 import (
 	"strconv"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // JSON renders events as docs/json.md describes them. The zero value is ready.
 type JSON struct {
-	schemas memo.Cache[event.Schema, *jsonSchema]
-	stacks  memo.Cache[event.Stack, []byte]
+	schemas cache.ByPointer[event.Schema, *jsonSchema]
+	stacks  cache.ByPointer[event.Stack, []byte]
 	values  Values
 }
 
@@ -133,7 +133,7 @@ func (j *JSON) Stack(s *event.Stack) []byte {
 		m = append(m, '}')
 	}
 	m = AppendString(append(m, ']'), "stack_cut", s.Cut)
-	return j.stacks.Put(s, m, cap(m)+memo.StackSize(s))
+	return j.stacks.Put(s, m, cap(m)+s.Size())
 }
 
 // AppendSourceMembers appends the members "file" and "line", where they are known.

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"strconv"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // Text renders events and their parts for a terminal. The zero value is ready.
@@ -15,8 +15,8 @@ type Text struct {
 	// Stacks asks for an event's stack, on lines below it.
 	Stacks bool
 
-	schemas memo.Cache[event.Schema, *textSchema]
-	stacks  memo.Cache[event.Stack, []byte]
+	schemas cache.ByPointer[event.Schema, *textSchema]
+	stacks  cache.ByPointer[event.Stack, []byte]
 	result  []byte
 }
 
@@ -173,7 +173,7 @@ func (t *Text) Stack(s *event.Stack) []byte {
 	if s.Cut != "" {
 		lines = append(text.AppendSafe(append(lines, "    <stack ends early: "...), s.Cut), ">\n"...)
 	}
-	return t.stacks.Put(s, lines, cap(lines)+memo.StackSize(s))
+	return t.stacks.Put(s, lines, cap(lines)+s.Size())
 }
 
 func appendFrame(dst []byte, f *event.Frame) []byte {

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // maxDepth bounds a path. A deeper one keeps its outer frames and its last.
@@ -57,7 +57,7 @@ type Tree struct {
 	frameIDs  map[Frame]int32
 	children  map[[2]int32]int32
 	functions []function // by ID
-	stacks    memo.Cache[event.Stack, step]
+	stacks    cache.ByPointer[event.Stack, step]
 }
 
 // step remembers where a parent led last time.
@@ -155,7 +155,7 @@ func (t *Tree) stack(root int32, s *event.Stack) int32 {
 		}
 		node = t.child(node, t.frame(Frame{name, f.File, f.Line, f.Inlined, f.Object, f.BuildID, f.Offset}))
 	}
-	return t.stacks.Put(s, step{root, node}, memo.StackSize(s)).node
+	return t.stacks.Put(s, step{root, node}, s.Size()).node
 }
 
 func (t *Tree) frame(f Frame) int32 {

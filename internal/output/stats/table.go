@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/calls"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // Row sums up one function.
@@ -41,7 +41,7 @@ func (r *Row) Percentile(percent uint64) time.Duration {
 type Table struct {
 	functions *calls.Functions
 	rows      []*Row // by function ID
-	stacks    memo.Cache[event.Stack, stackRows]
+	stacks    cache.ByPointer[event.Stack, stackRows]
 	samples   uint64
 }
 
@@ -120,7 +120,7 @@ func (t *Table) callers(name string, s *event.Stack) []*Row {
 		f := &s.Frames[i]
 		rows[i] = t.Row(t.functions.Find(event.Sample, &event.Schema{Name: name, Function: f.Function, Object: f.Object, BuildID: f.BuildID}, 0))
 	}
-	return t.stacks.Put(s, stackRows{name, rows}, memo.StackSize(s)).rows
+	return t.stacks.Put(s, stackRows{name, rows}, s.Size()).rows
 }
 
 // Rows returns the rows of calls and hits, by total time and then by count, and

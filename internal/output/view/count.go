@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // countBudget is roughly the most bytes that the rows of a count may take.
@@ -40,7 +40,7 @@ type counter struct {
 	values   []picker
 	rows     map[string]*countRow
 	paths    map[string]*path
-	stacks   memo.Cache[event.Stack, *path]
+	stacks   cache.ByPointer[event.Stack, *path]
 	key      []byte
 	picked   []value.Value
 	size     int
@@ -115,10 +115,10 @@ func (c *counter) path(s *event.Stack) *path {
 		p = &path{id: len(c.paths) + 1, stack: withoutAddresses(s)}
 		if c.size <= countBudget {
 			c.paths[string(key)] = p
-			c.size += len(key) + memo.StackSize(s)
+			c.size += len(key) + s.Size()
 		}
 	}
-	return c.stacks.Put(s, p, memo.StackSize(s))
+	return c.stacks.Put(s, p, s.Size())
 }
 
 func withoutAddresses(s *event.Stack) *event.Stack {

@@ -6,18 +6,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // picker finds one value in each call, by the name that the user gave: a
 // field, a member inside a field, or something that every event has.
 type picker struct {
 	name   string
-	places memo.Cache[event.Schema, place]
+	places cache.ByPointer[event.Schema, place]
 	found  bool
 	others map[string]bool // what could have been picked, while nothing is found
 }

@@ -3,10 +3,10 @@ package view
 import (
 	"slices"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/output/calls"
-	"github.com/sonde-trace/sonde/internal/output/memo"
 )
 
 // Selection says which events a view sees. To the view, the others were never
@@ -32,7 +32,7 @@ func Select(next event.Writer, s Selection) event.Writer {
 type selector struct {
 	event.Writer
 	Selection
-	names memo.Cache[event.Schema, bool]
+	names cache.ByPointer[event.Schema, bool]
 	depth calls.Nester
 }
 

@@ -43,7 +43,7 @@ type region struct {
 }
 
 func (r *Resolver) regionOf(m *event.Mapping) region {
-	found, ok := r.regions[m]
+	found, ok := r.regions.Get(m)
 	if ok {
 		return found
 	}
@@ -58,11 +58,7 @@ func (r *Resolver) regionOf(m *event.Mapping) region {
 			}
 		}
 	}
-	if len(r.regions) == maxRegions {
-		clear(r.regions)
-	}
-	r.regions[m] = found
-	return found
+	return r.regions.Put(m, found, 0)
 }
 
 func (r *Resolver) binaryOf(m *event.Mapping) *binary {

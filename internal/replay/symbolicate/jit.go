@@ -33,13 +33,9 @@ type jitMap struct {
 
 func (r *Resolver) jitName(at *place) string {
 	r.jitLookups++
-	j := r.jits[at.pid]
-	if j == nil {
-		if len(r.jits) == maxRegions {
-			clear(r.jits)
-		}
-		j = r.findJITMap(at.pid)
-		r.jits[at.pid] = j
+	j, ok := r.jits.Get(at.pid)
+	if !ok {
+		j = r.jits.Put(at.pid, r.findJITMap(at.pid), 0)
 	}
 	if j.functions.At(at.addr) == nil && !j.final {
 		if err := j.update(); err != nil && !errors.Is(err, fs.ErrNotExist) {

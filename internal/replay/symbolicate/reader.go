@@ -10,6 +10,7 @@ package symbolicate
 import (
 	"bytes"
 
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/module"
@@ -38,7 +39,8 @@ type Reader struct {
 
 	unwinder *unwind.Unwinder
 	steps    []unwind.Step
-	stacks   stackCache
+	stacks   cache.Map[stackKey, *stackEntry] // so that equal raw stacks come out as one Stack
+	frames   []event.Frame
 	schemas  schemaCache
 	data     []byte
 	time     event.Time
@@ -125,7 +127,7 @@ func (r *Reader) follow(e *event.Event) error {
 	r.live = r.live || e.Mapping != nil && e.Mapping.Handle != ""
 	r.process.Layout, r.kernel = r.spaces.Of(r.process.PID), r.spaces.Of(kernelPID)
 	if e.Kind == event.Exit || e.Kind == event.Exec {
-		delete(r.jits, e.PID)
+		r.jits.Delete(e.PID)
 	}
 	if len(r.binaries) > maxOpenBinaries {
 		_ = r.Close() // Unmapping a file that was only read loses nothing.

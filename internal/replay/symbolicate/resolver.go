@@ -6,17 +6,14 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
 
-// The bounds that keep memory flat. A cache that reaches its bound starts anew.
 const (
 	maxOpenBinaries = 1024
-	maxRegions      = 1 << 16
-	maxAddresses    = 1 << 17
-	maxCachedFrames = 1 << 18
 	maxNotes        = 12
 )
 
@@ -34,9 +31,9 @@ type Resolver struct {
 	kernel  addrspace.Layout
 
 	binaries   map[identity]*binary
-	regions    map[*event.Mapping]region
-	addresses  map[address][]module.Frame
-	jits       map[int32]*jitMap
+	regions    cache.Map[*event.Mapping, region]
+	addresses  cache.Map[address, []module.Frame]
+	jits       cache.Map[int32, *jitMap]
 	jitLookups int
 
 	notes []string
@@ -52,10 +49,7 @@ type address struct {
 // NewResolver returns a Resolver for the mappings of a recording in a format, as
 // [event.Info] names it, or of running processes if the format is empty.
 func NewResolver(format string, o Options) *Resolver {
-	return &Resolver{
-		options: o, format: format, live: format == "", binaries: map[identity]*binary{}, regions: map[*event.Mapping]region{},
-		addresses: map[address][]module.Frame{}, jits: map[int32]*jitMap{}, said: map[string]bool{},
-	}
+	return &Resolver{options: o, format: format, live: format == "", binaries: map[identity]*binary{}, said: map[string]bool{}}
 }
 
 // Close releases the binaries that were opened.
@@ -66,8 +60,8 @@ func (r *Resolver) Close() (err error) {
 		}
 	}
 	clear(r.binaries)
-	clear(r.regions)
-	clear(r.addresses)
+	r.regions.Clear()
+	r.addresses.Clear()
 	return err
 }
 
@@ -166,16 +160,13 @@ func (p *place) mayBeJIT() bool {
 }
 
 func (r *Resolver) framesIn(a address) []module.Frame {
-	frames, ok := r.addresses[a]
+	frames, ok := r.addresses.Get(a)
 	if !ok {
 		var err error
 		if frames, err = a.binary.module.Frames(nil, a.linked); err != nil && !errors.Is(err, module.ErrNotFound) {
 			r.note(a.binary.module.Path(), "%v", err)
 		}
-		if len(r.addresses) == maxAddresses {
-			clear(r.addresses)
-		}
-		r.addresses[a] = frames
+		r.addresses.Put(a, frames, 0)
 	}
 	return frames
 }
@@ -185,8 +176,8 @@ func (r *Resolver) Explain(m *event.Mapping) {
 	if m == nil {
 		return
 	}
-	if missing := r.regions[m].missing; missing != nil {
-		cause := missing.Error()
+	if known, _ := r.regions.Get(m); known.missing != nil {
+		cause := known.missing.Error()
 		if !strings.Contains(cause, m.Path) {
 			cause = m.Path + ": " + cause
 		}

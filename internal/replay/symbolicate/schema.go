@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
@@ -14,7 +15,7 @@ import (
 // schemaCache gives one schema for each place, whichever process hits it.
 type schemaCache struct {
 	recent  [1 << recentBits]recentSchema
-	entries map[schemaKey]*event.Schema
+	entries cache.Map[schemaKey, *event.Schema]
 }
 
 const recentBits = 13
@@ -67,7 +68,7 @@ func (r *Reader) findSchema(e *event.Event) *event.Schema {
 	} else {
 		r.Explain(at.mapping)
 	}
-	if s := r.schemas.entries[key]; s != nil {
+	if s, ok := r.schemas.entries.Get(key); ok {
 		return s
 	}
 	s := *given
@@ -88,11 +89,7 @@ func (r *Reader) findSchema(e *event.Event) *event.Schema {
 	if nameless := placeholder(&s, e.Addr); s.Name == "" || s.Name == nameless {
 		s.Name = cmp.Or(s.Function, nameless)
 	}
-	if r.schemas.entries == nil || len(r.schemas.entries) == maxAddresses {
-		r.schemas.entries = map[schemaKey]*event.Schema{}
-	}
-	r.schemas.entries[key] = &s
-	return &s
+	return r.schemas.entries.Put(key, &s, 0)
 }
 
 // nameOpenCalls moves a Note's Callers into its text, innermost first.

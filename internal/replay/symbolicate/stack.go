@@ -10,13 +10,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/replay/unwind"
 )
 
-// stackCache makes equal raw stacks come out as one Stack.
-type stackCache struct {
-	entries map[stackKey]*stackEntry
-	frames  int
-	scratch []event.Frame
-}
-
 type stackKey struct {
 	layout addrspace.Layout
 	given  *event.Stack
@@ -54,17 +47,11 @@ func (r *Reader) stackOf(e *event.Event, isProbe bool) *event.Stack {
 	for _, s := range r.steps {
 		key.hash = (key.hash<<5 | key.hash>>59 ^ uint64(s.PC)) * 0x9e3779b97f4a7c15
 	}
-	c := &r.stacks
-	entry := c.entries[key]
-	if entry != nil && entry.cut == cut && slices.Equal(entry.steps, r.steps) && cmp.Or(entry.pid, e.PID) == e.PID {
-		return entry.stack
+	entry, ok := r.stacks.Get(key)
+	if !ok || entry.cut != cut || !slices.Equal(entry.steps, r.steps) || cmp.Or(entry.pid, e.PID) != e.PID {
+		entry = r.buildStack(&key, cut)
+		r.stacks.Put(key, entry, entry.stack.Size())
 	}
-	if c.entries == nil || c.frames > maxCachedFrames {
-		c.entries, c.frames = map[stackKey]*stackEntry{}, 0
-	}
-	entry = r.buildStack(&key, cut)
-	c.entries[key] = entry
-	c.frames += 1 + len(entry.stack.Frames)
 	return entry.stack
 }
 
@@ -113,7 +100,7 @@ func (r *Reader) appendOpenCalls(frames []event.Frame) (_ []event.Frame, cut str
 
 func (r *Reader) buildStack(key *stackKey, cut string) *stackEntry {
 	entry := &stackEntry{steps: slices.Clone(r.steps), cut: cut}
-	frames, jitLookups := r.stacks.scratch[:0], r.jitLookups
+	frames, jitLookups := r.frames[:0], r.jitLookups
 	if key.given != nil {
 		cut = cmp.Or(cut, key.given.Cut)
 		for rest := key.given.Frames; len(rest) > 0; {
@@ -133,7 +120,7 @@ func (r *Reader) buildStack(key *stackKey, cut string) *stackEntry {
 			frames = trimToProbe(frames, key.probe, key.kind)
 		}
 	}
-	r.stacks.scratch = frames
+	r.frames = frames
 	if r.jitLookups != jitLookups {
 		entry.pid = r.process.PID // A JIT map is for one process only.
 	}

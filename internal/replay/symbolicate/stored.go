@@ -2,6 +2,7 @@ package symbolicate
 
 import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
@@ -10,7 +11,7 @@ import (
 // when the file is gone. The zero Stored is ready to use.
 type Stored struct {
 	frames map[storedPlace][]module.Frame
-	seen   map[*event.Stack]bool
+	seen   cache.Map[*event.Stack, bool]
 	last   *event.Schema
 }
 
@@ -26,7 +27,7 @@ type storedPlace struct {
 // Add takes in the names that an event has.
 func (s *Stored) Add(e *event.Event) {
 	if s.frames == nil {
-		s.frames, s.seen = map[storedPlace][]module.Frame{}, map[*event.Stack]bool{}
+		s.frames = map[storedPlace][]module.Frame{}
 	}
 	if c := e.Schema; c != s.last && c != nil && c.Function != "" {
 		s.last = c
@@ -36,16 +37,13 @@ func (s *Stored) Add(e *event.Event) {
 		}
 		s.put(storedPlace{c.Object, c.BuildID, e.Addr, c.Offset}, frames, false)
 	}
-	if e.Stack != nil && !s.seen[e.Stack] {
+	if _, seen := s.seen.Get(e.Stack); e.Stack != nil && !seen {
 		s.addStack(e.Stack)
 	}
 }
 
 func (s *Stored) addStack(stack *event.Stack) {
-	if len(s.seen) == maxRegions>>4 {
-		clear(s.seen)
-	}
-	s.seen[stack] = true
+	s.seen.Put(stack, true, stack.Size())
 	var frames []module.Frame
 	for _, f := range stack.Frames {
 		frames = append(frames, module.Frame{Function: f.Function, Mangled: f.Mangled, File: f.File, Line: f.Line, Column: f.Column, Inlined: f.Inlined})

@@ -3,8 +3,10 @@ package unwind
 import (
 	"bytes"
 	"runtime/debug"
+	"unsafe"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/gotab"
@@ -16,7 +18,7 @@ type Binary struct {
 	module *module.Module
 	file   *elffile.File
 	table  *cfi.Table
-	rules  map[site]*rule
+	rules  cache.Map[site, *rule]
 }
 
 type site struct {
@@ -24,26 +26,20 @@ type site struct {
 	isReturn bool
 }
 
-// maxRules bounds the rules that are kept for one binary.
-const maxRules = 1 << 16
-
 // NewBinary returns the rules of m, which must stay open while they are used.
 func NewBinary(m *module.Module) *Binary {
-	return &Binary{module: m, file: m.ELF(), rules: map[site]*rule{}}
+	return &Binary{module: m, file: m.ELF()}
 }
 
 func (b *Binary) ruleAt(pc addr.Linked, isReturn bool) *rule {
 	s := site{pc, isReturn}
-	r, ok := b.rules[s]
+	r, ok := b.rules.Get(s)
 	if !ok {
 		var err error
 		if r, err = b.derive(s); err != nil {
 			r = noFile
 		}
-		if len(b.rules) == maxRules {
-			clear(b.rules)
-		}
-		b.rules[s] = r
+		b.rules.Put(s, r, int(unsafe.Sizeof(*r)))
 	}
 	return r
 }
