@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/format/ctf"
 	"github.com/sonde-trace/sonde/internal/format/detect"
 	"github.com/sonde-trace/sonde/internal/format/perfdata"
@@ -64,7 +65,7 @@ func (c *convertCmd) run(env *env) error {
 		convert = c.export
 	}
 	w, err := convert(env, out)
-	if err := out.finish(err); err != nil {
+	if err := out.Finish(err); err != nil {
 		return err
 	}
 	if lossy, ok := w.(interface{ Omitted() []string }); ok {
@@ -133,16 +134,16 @@ func refuseTrace(output string) error {
 	return nil
 }
 
-func (c *convertCmd) draft(env *env) (*draft, error) {
+func (c *convertCmd) draft(env *env) (*safefile.Draft, error) {
 	if c.To == "ctf" {
-		return newFolderDraft(c.Output)
+		return safefile.NewFolderDraft(c.Output)
 	}
-	return newDraft(env, c.Output)
+	return env.newDraft(c.Output)
 }
 
 // export writes all the traces to one file.
-func (c *convertCmd) export(env *env, out *draft) (event.Writer, error) {
-	w := c.exporter()(out.file)
+func (c *convertCmd) export(env *env, out *safefile.Draft) (event.Writer, error) {
+	w := c.exporter()(out.File)
 	for _, path := range c.Traces {
 		trace, err := openTrace(env, path, &c.Debug)
 		if err != nil {
@@ -157,7 +158,7 @@ func (c *convertCmd) export(env *env, out *draft) (event.Writer, error) {
 }
 
 // rewrite writes the one trace in a tracer's format.
-func (c *convertCmd) rewrite(env *env, out *draft) (event.Writer, error) {
+func (c *convertCmd) rewrite(env *env, out *safefile.Draft) (event.Writer, error) {
 	trace, err := openTrace(env, c.Traces[0], &c.Debug)
 	if err != nil {
 		return nil, err
@@ -170,26 +171,26 @@ func (c *convertCmd) rewrite(env *env, out *draft) (event.Writer, error) {
 	return w, cmp.Or(c.copy(env, w, trace), w.Close())
 }
 
-func (c *convertCmd) tracerWriter(out *draft, trace *namedTrace) (event.Writer, error) {
+func (c *convertCmd) tracerWriter(out *safefile.Draft, trace *namedTrace) (event.Writer, error) {
 	switch c.To {
 	case "sonde":
-		return tracefile.NewWriter(out.file, trace.Info())
+		return tracefile.NewWriter(out.File, trace.Info())
 	case "ctf":
-		w, err := ctf.NewWriter(out.create, trace.Info())
+		w, err := ctf.NewWriter(out.Create, trace.Info())
 		if err == nil {
 			w.Describe = trace.names.Describe
 		}
 		return w, err
 	}
-	if at, err := out.file.Seek(0, io.SeekCurrent); err != nil || at != 0 {
+	if at, err := out.File.Seek(0, io.SeekCurrent); err != nil || at != 0 {
 		return nil, fmt.Errorf("a %s file cannot be written to a pipe; name a file with -o", c.To)
 	}
 	if c.To == "perf" {
-		w := perfdata.NewWriter(out.file, trace.Info())
+		w := perfdata.NewWriter(out.File, trace.Info())
 		w.Describe = trace.names.Describe
 		return w, nil
 	}
-	w := tracedat.NewWriter(out.file, trace.Info())
+	w := tracedat.NewWriter(out.File, trace.Info())
 	w.Describe = trace.names.Describe
 	return w, nil
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/text"
 )
 
@@ -26,6 +27,15 @@ func (e *env) note(message string) {
 		line = append(text.AppendSafe(line, part), '\n')
 	}
 	_, _ = e.stderr.Write(line) // There is nowhere left to report this failure.
+}
+
+// newDraft starts the file at path, which may mean standard output.
+func (e *env) newDraft(path string) (*safefile.Draft, error) {
+	info, err := os.Stat(path)
+	if stdout, _ := e.stdout.Stat(); path == "-" || err == nil && os.SameFile(info, stdout) {
+		return &safefile.Draft{File: e.stdout}, nil
+	}
+	return safefile.NewDraft(path)
 }
 
 // usageError marks an error as a wrong command line.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/output/page"
 	"github.com/sonde-trace/sonde/internal/replay/addrspace"
@@ -13,7 +14,7 @@ import (
 // pageWriter writes report's HTML page, and follows the mappings for it.
 type pageWriter struct {
 	page    event.Writer
-	out     *draft
+	out     *safefile.Draft
 	history addrspace.History
 }
 
@@ -21,13 +22,13 @@ func (r *reportViewFlags) pageWriter(env *env, info *event.Info) (event.Writer, 
 	if err := refuseTrace(r.HTML); err != nil {
 		return nil, err
 	}
-	out, err := newDraft(env, r.HTML)
+	out, err := env.newDraft(r.HTML)
 	if err != nil {
 		return nil, err
 	}
 	boundHeap()
 	w := &pageWriter{out: out}
-	w.page = page.New(out.file, info, page.Options{
+	w.page = page.New(out.File, info, page.Options{
 		Slower: r.Slower, Selection: r.describeSelection(),
 		Mappings: func() []page.Mapping { return w.mappings(env, r.PID) },
 	})
@@ -41,7 +42,7 @@ func (w *pageWriter) Write(e *event.Event) error {
 	return w.page.Write(e)
 }
 
-func (w *pageWriter) Close() error { return w.out.finish(w.page.Close()) }
+func (w *pageWriter) Close() error { return w.out.Finish(w.page.Close()) }
 
 // mappings returns the code that these processes, or else all, have had mapped.
 func (w *pageWriter) mappings(env *env, pids []int32) []page.Mapping {

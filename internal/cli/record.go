@@ -2,14 +2,13 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/sonde-trace/sonde/internal/capture/record"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
 )
 
@@ -44,7 +43,7 @@ func (c *recordCmd) run(env *env) error {
 type traceOutput struct {
 	env   *env
 	path  string
-	place *outputPlace // nil if the file is open already
+	place *safefile.Output // nil if the file is open already
 	file  *os.File
 }
 
@@ -55,27 +54,24 @@ func (t *traceOutput) prepare() error {
 		}
 		return nil
 	}
-	place, err := findOutput(t.path)
+	place, err := safefile.Locate(t.path)
 	if err != nil {
 		return err
 	}
-	if place.special {
-		defer place.close()
-		t.file, err = place.open(0, 0)
+	if place.Special {
+		defer place.Close()
+		t.file, err = place.Truncate()
 		return err
 	}
 	t.place = place
-	return place.checkWritable()
+	return place.CheckWritable()
 }
 
 func (t *traceOutput) open(info *event.Info, count func(*event.Event)) (event.Writer, error) {
 	if t.place != nil {
-		defer t.place.close()
-		err := unix.Renameat(t.place.dir, t.place.name, t.place.dir, t.place.name+".old")
-		if err != nil && !errors.Is(err, unix.ENOENT) {
-			return nil, fmt.Errorf("moving %s to %[1]s.old: %w", t.path, err)
-		}
-		if t.file, err = t.place.open(os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		defer t.place.Close()
+		var err error
+		if t.file, err = t.place.Rotate(); err != nil {
 			return nil, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/capture/record"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/output/view"
 )
 
@@ -43,12 +44,12 @@ func (v *viewOutput) prepare() error {
 	if v.path == "" || v.path == "-" {
 		return nil
 	}
-	place, err := findOutput(v.path)
+	out, err := safefile.Locate(v.path)
 	if err != nil {
 		return err
 	}
-	defer place.close()
-	v.file, err = place.open(os.O_CREATE|os.O_TRUNC, 0o666)
+	defer out.Close()
+	v.file, err = out.Truncate()
 	return err
 }
 

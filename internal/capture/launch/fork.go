@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// recipe is all that the child needs, made ahead since it cannot allocate.
-type recipe struct {
+// childSetup is all that the child needs, made ahead since it cannot allocate.
+type childSetup struct {
 	path                *byte
 	args, env           []*byte
 	inherit             []uintptr
@@ -25,7 +25,7 @@ type recipe struct {
 // os/exec cannot: it offers no pause before the exec other than PTRACE_TRACEME,
 // which kills the child if its tracer dies, and it resets ignored signals.
 func fork(c Command, parentEnd, childEnd int) (int32, error) {
-	r := &recipe{parentEnd: uintptr(parentEnd), childEnd: uintptr(childEnd), mask: initial().mask}
+	r := &childSetup{parentEnd: uintptr(parentEnd), childEnd: uintptr(childEnd), mask: initial().mask}
 	var errs [4]error
 	r.path, errs[0] = syscall.BytePtrFromString(c.Path)
 	r.args, errs[1] = syscall.SlicePtrFromStrings(c.Args)
@@ -77,7 +77,7 @@ func initialFileLimit() (initial unix.Rlimit, err error) {
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (r *recipe) run() (uintptr, syscall.Errno) {
+func (r *childSetup) run() (uintptr, syscall.Errno) {
 	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
 	if pid != 0 || errno != 0 {
 		return pid, errno

@@ -100,9 +100,9 @@ type Child struct {
 	PID int32
 
 	name string
-	// gate lets the child go on with a byte, and ends it by closing. A failed exec
-	// sends its error number back.
-	gate   *os.File
+	// socket has the child at its other end, which execs on reading a byte and exits
+	// at end of file. A failed exec sends its error number back.
+	socket *os.File
 	pidfd  *os.File
 	reaped func() int
 }
@@ -115,15 +115,15 @@ func Start(c Command) (*Child, error) {
 		return nil, fmt.Errorf("starting %s: %w", c.Args[0], err)
 	}
 	defer unix.Close(ends[1])
-	child := &Child{name: c.Args[0], gate: os.NewFile(uintptr(ends[0]), "gate")}
+	child := &Child{name: c.Args[0], socket: os.NewFile(uintptr(ends[0]), "socket")}
 	if child.PID, err = fork(c, ends[0], ends[1]); err != nil {
-		child.gate.Close()
+		child.socket.Close()
 		return nil, fmt.Errorf("starting %s: %w", c.Args[0], err)
 	}
 	child.reaped = sync.OnceValue(child.reap)
 	pidfd, err := unix.PidfdOpen(int(child.PID), 0)
 	if err != nil {
-		child.gate.Close()
+		child.socket.Close()
 		child.reaped()
 		return nil, fmt.Errorf("starting %s: pidfd_open, of Linux 5.3: %w", c.Args[0], err)
 	}
@@ -134,11 +134,11 @@ func Start(c Command) (*Child, error) {
 // Release lets the child run the command, and returns once it does. If it
 // cannot, the error is an [*Error] and the child ends.
 func (c *Child) Release() error {
-	defer c.gate.Close()
-	if _, err := c.gate.Write([]byte{1}); err != nil {
+	defer c.socket.Close()
+	if _, err := c.socket.Write([]byte{1}); err != nil {
 		return nil // It was killed, as Wait will tell.
 	}
-	if reply, _ := io.ReadAll(c.gate); len(reply) > 0 {
+	if reply, _ := io.ReadAll(c.socket); len(reply) > 0 {
 		return &Error{c.name, syscall.Errno(reply[0])}
 	}
 	return nil
@@ -146,7 +146,7 @@ func (c *Child) Release() error {
 
 // Abort ends a child that was not released.
 func (c *Child) Abort() {
-	if c.gate.Close() == nil {
+	if c.socket.Close() == nil {
 		c.Signal(unix.SIGKILL)
 		c.Wait()
 	}

@@ -1,6 +1,7 @@
-// Package safefile opens files whose paths others may control. It refuses all but
-// regular files, and does so without opening them, since opening a FIFO blocks
-// and opening a device acts.
+// Package safefile opens and creates files whose paths other users may control.
+// It reads only regular files, and refuses others without opening them, since
+// opening a FIFO blocks and opening a device acts. It writes through no symbolic
+// link of another user's, since sonde often runs as root.
 package safefile
 
 import (
