@@ -61,6 +61,7 @@ linters:
           deny: *module
           allow:
             - github.com/sonde-trace/sonde/internal/core
+            - github.com/sonde-trace/sonde/internal/object/isa
             - github.com/sonde-trace/sonde/internal/probe/plan
         format:
           list-mode: lax

@@ -19,7 +19,7 @@ type siteRow struct {
 	// Kind is that of the site's event, or entry, repeat, resolver or skipped.
 	Kind string `json:"kind"`
 	placeJSON
-	// Cost is emulated, stepped, or kernel for a kernel return probe.
+	// Cost is the engine's class, or kernel for a kernel return probe.
 	Cost      string            `json:"cost,omitempty"`
 	Moved     int64             `json:"moved,omitempty"`
 	Values    map[string]string `json:"values,omitempty"`
@@ -86,7 +86,7 @@ func planRows(p *plan.Plan) []siteRow {
 		rows = append(rows, startRows(&call.Start, "entry", p.Arch)...)
 		for j := range call.Exits {
 			row := newSiteRow(&call.Start, &call.Exits[j].Site, "return", p.Arch)
-			if call.Fast {
+			if call.ReturnProbe {
 				row.Cost = "kernel"
 			}
 			rows = append(rows, row)
@@ -96,7 +96,7 @@ func planRows(p *plan.Plan) []siteRow {
 		heading := indirect.Name + ": an indirect function; the implementation that its resolver returns will be probed"
 		for _, site := range indirect.Returns {
 			where := placeJSON{Function: indirect.Name, Object: p.Object, Offset: fmt.Sprintf("%#x", site.At)}
-			rows = append(rows, siteRow{Kind: "resolver", placeJSON: where, Cost: cost(&site), index: indirect.Probe, heading: heading})
+			rows = append(rows, siteRow{Kind: "resolver", placeJSON: where, Cost: site.Cost.Class, index: indirect.Probe, heading: heading})
 			heading = ""
 		}
 	}
@@ -117,7 +117,7 @@ func startRows(start *plan.Start, kind string, arch addr.Arch) []siteRow {
 }
 
 func newSiteRow(start *plan.Start, site *plan.Site, kind string, arch addr.Arch) siteRow {
-	row := siteRow{Kind: kind, placeJSON: newPlaceJSON(start.Schema), Cost: cost(site), Values: map[string]string{}, index: start.Probe}
+	row := siteRow{Kind: kind, placeJSON: newPlaceJSON(start.Schema), Cost: site.Cost.Class, Values: map[string]string{}, index: start.Probe}
 	row.Offset = fmt.Sprintf("%#x", site.At)
 	for i, shape := range site.Fetches {
 		if shape != nil {
@@ -129,11 +129,4 @@ func newSiteRow(start *plan.Start, site *plan.Site, kind string, arch addr.Arch)
 		row.Condition = plan.DescribeCond(site.Filter, arch)
 	}
 	return row
-}
-
-func cost(site *plan.Site) string {
-	if site.Emulated {
-		return "emulated"
-	}
-	return "stepped"
 }

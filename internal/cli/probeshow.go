@@ -17,6 +17,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
 
 // This file has sonde probe's listings, each in the layout that perf prints.
@@ -176,7 +177,7 @@ func (c *probeCmd) showVariablesAt(s probeSubject, filter tracefs.Filter) error 
 	if !c.json {
 		c.println("Available variables at %s", s.text)
 	}
-	planner := fetch.NewPlanner(p, m, fetch.DefaultLimits)
+	planner := fetch.NewPlanner(p, m, fetch.DefaultLimits, plantarget.Uprobe{})
 	asPerfSpells := strings.NewReplacer("const ", "", "volatile ", "", " *const", "*", " *", "*")
 	for _, at := range places {
 		if c.noInlines && at.Schema.InlinedIn != "" {

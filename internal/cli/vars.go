@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
 
 func init() {
@@ -41,7 +42,7 @@ func (c *varsCmd) run(env *env) error {
 	if err != nil {
 		return err
 	}
-	planner := fetch.NewPlanner(p, m, fetch.DefaultLimits)
+	planner := fetch.NewPlanner(p, m, fetch.DefaultLimits, plantarget.Uprobe{})
 	out := bufio.NewWriter(env.stdout)
 	described := false
 	for _, at := range places {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sonde-trace/sonde/internal/output/line"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/testprog"
 	"github.com/sonde-trace/sonde/test/debugger"
@@ -72,7 +73,7 @@ func TestRandomPlans(t *testing.T) {
 		return !slices.Contains([]string{"gcc-O2", "clang-O0", "clang-O2", "go"}, build[0])
 	})
 	compareBuilds(t, quick, nil, func(t *testing.T, dir *testprog.Dir, p *Program) (string, string) {
-		events, printed := debugger.Trace(t, dir, resolve.Options{}, p.Probes()...)
+		events, printed := debugger.Trace(t, dir, resolve.Options{Target: plantarget.Uprobe{}}, p.Probes()...)
 		var traced []byte
 		var lines line.JSON
 		for i := range events {

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 	"github.com/sonde-trace/sonde/internal/testprog"
@@ -48,7 +49,7 @@ func say(t *testing.T, resolver *resolve.Resolver, text string) string {
 	t.Helper()
 	probe, err := spec.Parse(text)
 	testprog.Check(t, err)
-	planned, err := resolver.Plan(probe, resolve.Options{})
+	planned, err := resolver.Plan(probe, resolve.Options{Target: plantarget.Uprobe{}})
 	if err != nil {
 		return err.Error()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 	"github.com/sonde-trace/sonde/internal/testprog"
@@ -35,7 +36,7 @@ func describe(t *testing.T, m *module.Module, text string) string {
 	testprog.Check(t, err)
 	places, err := resolve.New(m).Places(probe)
 	testprog.Check(t, err)
-	planner, arch := fetch.NewPlanner(probe, m, fetch.Limits{}), m.ELF().Arch
+	planner, arch := fetch.NewPlanner(probe, m, fetch.Limits{}, plantarget.Uprobe{}), m.ELF().Arch
 	call := new(fetch.Call)
 	if probe.Return {
 		call, err = planner.Return(places[0].Point, false)

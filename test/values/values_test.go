@@ -22,6 +22,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/testprog"
 	"github.com/sonde-trace/sonde/test/debugger"
@@ -105,7 +106,7 @@ func byInterpreter(t *testing.T, dir *testprog.Dir, flags, probes []string) stri
 		render = new(line.JSON).Append
 	}
 	var lines []byte
-	events, _ := debugger.Trace(t, dir, resolve.Options{Limits: limits}, probes...)
+	events, _ := debugger.Trace(t, dir, resolve.Options{Target: plantarget.Uprobe{}, Limits: limits}, probes...)
 	for i := range events {
 		lines = render(lines, &events[i])
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
 
 // Options says what an [Armer] works with.
@@ -205,7 +206,7 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 		l.mapped = isMapped(l.file)
 		// On overlayfs, a chmod since the link was made has put a copy in the file's place.
 		misplaced := !wasMapped && len(l.probes) > 0 && a.lacksBreakpoint(p, l, sampleSites)
-		unloaded := !l.mapped && ambiguousSemaphore(l.plan) != 0
+		unloaded := !l.mapped && ambiguousSemaphore(l.file, l.plan) != 0
 		return misplaced || unloaded || l.mapped && isOutranked(l, choices) || a.planner.Files.Rewritten(l.file.object.Handle)
 	})
 	a.checkShy(p, objects)
@@ -308,8 +309,8 @@ func (a *Armer) Unarmed() (sentences []string) {
 		case a.planner.wasPlanned(probe):
 			why = "see the warnings above"
 			for _, f := range a.planner.files {
-				if ambiguousSemaphore(f.plans[probe].plan) != 0 {
-					why = "its file was never loaded, or else " + plan.SemaphoreAdvice
+				if ambiguousSemaphore(f, f.plans[probe].plan) != 0 {
+					why = "its file was never loaded, or else " + plantarget.SemaphoreAdvice
 				}
 			}
 		case miss != nil:

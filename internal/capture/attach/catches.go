@@ -26,7 +26,7 @@ func (a *Armer) watchCatches(p *process, choices []choice, objects []proc.Object
 		}
 		if f, err := a.planner.open(o); err == nil {
 			a.attach(p, a.unitFor(unitKey{f, "catches"}, func(u *unit) error {
-				u.plan = f.resolver.Catches()
+				u.plan = f.resolver.Catches(a.planner.Resolve.Target)
 				return nil
 			}), true)
 		}

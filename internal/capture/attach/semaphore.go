@@ -12,6 +12,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
 
 // The kernel knows a USDT semaphore by its file offset, and raises it in the first
@@ -23,9 +24,9 @@ import (
 const initTag = -1
 
 // ambiguousSemaphore returns a semaphore of a plan that is mapped twice, or zero.
-func ambiguousSemaphore(p *plan.Plan) addr.Offset {
+func ambiguousSemaphore(f *file, p *plan.Plan) addr.Offset {
 	if p != nil {
-		if i := slices.IndexFunc(p.Hits, func(h plan.Hit) bool { return h.MappedTwice }); i >= 0 {
+		if i := slices.IndexFunc(p.Hits, func(h plan.Hit) bool { return plantarget.AmbiguousSemaphore(f.module.ELF(), h.Semaphore) }); i >= 0 {
 			return p.Hits[i].Semaphore
 		}
 	}
@@ -65,13 +66,13 @@ func copiesOf(at addr.Offset, maps []event.Mapping, writable bool) (copies []add
 // one for each site in each mapping that is not writable.
 func (a *Armer) dropSemaphores(p *process) {
 	p.detach(func(l *link) bool {
-		if ambiguousSemaphore(l.plan) == 0 {
+		if ambiguousSemaphore(l.file, l.plan) == 0 {
 			return false
 		}
 		maps, _ := a.mappingsOf(p, l.file)
 		counts, seen := map[addr.Offset]int{}, map[addr.Offset]bool{}
 		for i := range l.plan.Hits {
-			if h := &l.plan.Hits[i]; h.MappedTwice && !seen[h.At] {
+			if h := &l.plan.Hits[i]; plantarget.AmbiguousSemaphore(l.file.module.ELF(), h.Semaphore) && !seen[h.At] {
 				seen[h.At] = true
 				counts[h.Semaphore] += len(copiesOf(h.At, maps, false))
 			}
@@ -105,13 +106,13 @@ func raiseTo(pid int32, at addr.Runtime, count uint16) {
 // mustWait reports whether a probe cannot be linked to a process yet, and sees to
 // it that the process is looked at again when it can.
 func (a *Armer) mustWait(p *process, f *file, probe int, mapped bool) bool {
-	semaphore := ambiguousSemaphore(f.plans[probe].plan)
+	semaphore := ambiguousSemaphore(f, f.plans[probe].plan)
 	if semaphore == 0 {
 		return false
 	}
 	if p == a.everyone {
 		a.planner.say(fmt.Sprintf("warning: with -a, '%s' may be silent in processes that load %s from now on\n  %s",
-			a.planner.Probes[probe].Text, f.object.Path, plan.SemaphoreAdvice))
+			a.planner.Probes[probe].Text, f.object.Path, plantarget.SemaphoreAdvice))
 		return false
 	}
 	a.attach(p, a.initUnit(f), mapped)

@@ -18,6 +18,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -109,7 +110,9 @@ func DryRun(c Config) ([]*plan.Plan, error) {
 func (c *Config) check(planner *attach.Planner, path string, targets []*proc.Process,
 	objectsOf func(*proc.Process) ([]proc.Object, error),
 ) ([]attach.Image, error) {
-	planner.Resolve.ShadowStack = c.hasShadowStack()
+	if planner.Resolve.Target == nil {
+		planner.Resolve.Target = plantarget.Uprobe{ShadowStack: c.hasShadowStack()}
+	}
 	var images []attach.Image
 	for _, target := range targets {
 		objects, err := objectsOf(target)

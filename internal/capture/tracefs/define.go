@@ -16,6 +16,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
 
@@ -57,7 +58,7 @@ func Define(r *Request, m *module.Module, o Options) ([]Event, error) {
 		return nil, err
 	}
 	p, err := resolver.Plan(r.probe, resolve.Options{
-		Limits: fetch.Limits{Str: 1, Elems: 1}, Stay: true,
+		Target: plantarget.Uprobe{}, Limits: fetch.Limits{Str: 1, Elems: 1}, Stay: true,
 		PastPrologue: len(r.probe.Values) > 0 && !r.hasKernelFetch(),
 		FastReturns:  r.probe.Return && d.takesKernelReturn(places),
 	})
@@ -159,8 +160,8 @@ func (d *definer) addHit(hit *plan.Hit) error {
 	if _, isGo := d.finder.Module.GoFunc(hit.Origin); hit.Linked != hit.Origin && d.hasKernelFetch() && !isGo {
 		return fmt.Errorf("the site has to move %d bytes on, where registers have changed; name variables instead", hit.Linked-hit.Origin)
 	}
-	if hit.MappedTwice {
-		d.note("this event is silent in a program that starts while it is recorded: " + plan.SemaphoreAdvice)
+	if plantarget.AmbiguousSemaphore(d.module.ELF(), hit.Semaphore) {
+		d.note("this event is silent in a program that starts while it is recorded: " + plantarget.SemaphoreAdvice)
 	}
 	s := &speller{site: &hit.Site, cleanBools: hit.Kind == event.Call && !inlined}
 	return d.addSite(&hit.Start, s, Site{At: hit.At, Semaphore: hit.Semaphore})
@@ -168,7 +169,7 @@ func (d *definer) addHit(hit *plan.Hit) error {
 
 func (d *definer) addCall(call *plan.Call) error {
 	const result = resolve.ResultRegister
-	if call.Fast {
+	if call.ReturnProbe {
 		return d.addSite(&call.Start, &speller{site: &call.Exits[0].Site, result: result, hasRetval: true, cleanBools: true}, Site{At: call.At})
 	}
 	body := d.finder.BodyAt(call.Origin)

@@ -136,7 +136,7 @@ func (c *calls) enter(call *openCall, now event.Time) {
 			i--
 		}
 	}
-	if call.source.Call.Fast && len(t.open) >= maxFastDepth {
+	if call.source.Call.ReturnProbe && len(t.open) >= maxFastDepth {
 		call.fate = lost
 	}
 	call.time, c.current = now, call

@@ -43,7 +43,7 @@ func TestReturn(t *testing.T) {
 			entry, exit := events[2], events[3]
 			if entry.Kind != event.Call || entry.Flags != event.Hidden|event.Paired || exit.Flags != event.Paired ||
 				exit.Duration < 30*time.Millisecond || exit.Time-event.Time(exit.Duration) != entry.Time || exit.Addr != entry.Addr {
-				t.Errorf("fast=%v: the pair is\n%+v\n%+v", call.Fast, entry, exit)
+				t.Errorf("fast=%v: the pair is\n%+v\n%+v", call.ReturnProbe, entry, exit)
 			}
 		}
 	})

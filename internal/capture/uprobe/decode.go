@@ -115,7 +115,7 @@ func (d *decoder) entered(r bpfgen.Record, s *source, call *openCall) *openCall 
 		task: taskOf(r, d.start.number(c.Task)), frame: int64(d.start.number(c.Position.Frame)),
 		paired: !slices.ContainsFunc(c.Exits, func(e plan.Exit) bool { return e.Filter != nil }),
 	}
-	if !c.Fast {
+	if !c.ReturnProbe {
 		call.caller = d.start.number(c.Position.Caller)
 	}
 	return call
@@ -181,11 +181,11 @@ func (d *decoder) rewind(s *source, entry addr.Runtime) {
 	if s.Exit.Early { // The frame's own rules hold there.
 		return
 	}
-	if link, pushed := s.program.layout.ReturnRegister(); s.Call.Fast && pushed {
+	if link, pushed := s.program.layout.ReturnRegister(); s.Call.ReturnProbe && pushed {
 		d.stack = append(binary.LittleEndian.AppendUint64(d.stack[:0], t.Regs[arch.PC()]), t.Memory...)
 		t.Memory = d.stack
 		t.Regs[arch.SP()] -= 8
-	} else if s.Call.Fast {
+	} else if s.Call.ReturnProbe {
 		t.Regs[link] = t.Regs[arch.PC()]
 	}
 	t.Regs[arch.PC()] = uint64(entry)

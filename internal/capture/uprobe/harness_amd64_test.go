@@ -141,7 +141,7 @@ func (f *fixture) call(name string, endsIn ...string) plan.Call {
 func fast(c plan.Call) plan.Call {
 	exit := plan.Exit{Site: c.Site, Position: plan.Position{Frame: sp.Plus(-8), Caller: plan.Reg(addr.RIP)}}
 	exit.Fetches = c.Exits[0].Fetches
-	c.Fast, c.Exits = true, []plan.Exit{exit}
+	c.ReturnProbe, c.Exits = true, []plan.Exit{exit}
 	return c
 }
 

@@ -100,9 +100,8 @@ func (a Arch) pick(amd64, arm64 Reg) Reg {
 	return amd64
 }
 
-// Readable reports whether the kernel shows r to a probe. Vector and
-// floating-point registers are not among those it saves.
-func (a Arch) Readable(r Reg) bool { return r <= a.PC() || r == RFLAGS }
+// IsGeneral reports whether r is an integer register, the program counter or the flags.
+func (a Arch) IsGeneral(r Reg) bool { return r <= a.PC() || r == RFLAGS }
 
 // RegName gives the assembler's name for r.
 func (a Arch) RegName(r Reg) string {
@@ -130,7 +129,7 @@ func (a Arch) RegName(r Reg) string {
 // kernel's ("di").
 func (a Arch) ParseReg(name string) (Reg, bool) {
 	for r := range RFLAGS + 1 {
-		if a.Readable(r) && slices.Contains([]string{name, "r" + name}, a.RegName(r)) {
+		if a.IsGeneral(r) && slices.Contains([]string{name, "r" + name}, a.RegName(r)) {
 			return r, true
 		}
 	}

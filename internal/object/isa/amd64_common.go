@@ -33,7 +33,7 @@ func decodeCommon(code []byte, at addr.Linked) (Inst, bool) {
 		if length > 2 {
 			distance = int(int32(binary.LittleEndian.Uint32(code[length-4:])))
 		}
-		return Inst{Addr: at, Bytes: code[:length], Opcode: uint16(op), Flow: flow, Target: at + addr.Linked(length+distance), Emulated: true}, true
+		return Inst{Addr: at, Bytes: code[:length], Opcode: uint16(op), Flow: flow, Target: at + addr.Linked(length+distance)}, true
 	}
 	switch first, second := code[0], code[1]; {
 	case first == 0xe8:

@@ -36,11 +36,11 @@ const widestStore = 16
 // Effect models the instructions that prologues are made of. Any other has the
 // zero effect, so no probe moves past it.
 func (amd64) Effect(in Inst) Effect {
-	enc := splitPrefixes(in.Bytes)
-	if v, ok := parseVector(enc.rest); ok {
+	enc := SplitPrefixes(in.Bytes)
+	if v, ok := parseVector(enc.Rest); ok {
 		return v.Effect()
 	}
-	if enc.starts("\x0f\x1e\xfa") { // endbr64
+	if enc.Starts("\x0f\x1e\xfa") { // endbr64
 		return Effect{Known: true}
 	}
 	x, _ := x86asm.Decode(in.Bytes, 64) // A failure leaves no Op.

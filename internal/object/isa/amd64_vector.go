@@ -46,17 +46,6 @@ func (v vectorInst) is(opcodeMap byte, opcodes string) bool {
 	return v.opcodeMap == opcodeMap && bytes.IndexByte([]byte(opcodes), v.opcode) >= 0
 }
 
-// refusal allows for kernels that look a vector opcode up as if it had no
-// prefix. They refuse some such instructions, and take others for a jump, call,
-// return or nop, which silently changes what the program computes.
-func (v vectorInst) refusal() string {
-	const mistaken = "\x8e\x90\x9d\xc2\xc3\xca\xcb\xe8\xe9\xeb\xff"
-	if isPrivileged(v.opcode) || v.opcode&0xf0 == 0x70 || bytes.IndexByte([]byte(mistaken), v.opcode) >= 0 {
-		return "kernels can mistake this vector instruction for another"
-	}
-	return ""
-}
-
 func (v vectorInst) Effect() Effect {
 	writesGeneralRegister := v.opcodeMap > 3 || v.is(1, "\x2c\x2d\x50\x78\x79\x7e\x93\xc5\xd7") ||
 		v.opcodeMap == 2 && v.opcode >= 0xe0 || v.is(3, "\x14\x15\x16\x17\x60\x61\x62\x63\xf0")

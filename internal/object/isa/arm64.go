@@ -25,61 +25,39 @@ func directFlow(w a64.Word) (Flow, int64) {
 	}
 }
 
-const reasonSystem = "the kernel cannot probe a trap or system instruction"
-
-// DecodeInst follows arch/arm64/kernel/probes/decode-insn.c in what the kernel
-// simulates and what it refuses.
 func (arm64) DecodeInst(code []byte, at addr.Linked) Inst {
 	if len(code) < a64.Size || at%a64.Size != 0 {
 		return Inst{Addr: at}
 	}
 	w := a64.At(code)
 	in := Inst{Addr: at, Bytes: code[:a64.Size], Flow: Onward, Opcode: uint16(w >> 22)}
-	flow, distance := directFlow(w)
-	switch {
+	switch flow, distance := directFlow(w); {
 	case flow != Undecodable:
 		in.Flow, in.Target = flow, at+addr.Linked(distance)
-		if in.Emulated = !w.Is(0xff000010, 0x54000010); !in.Emulated {
-			in.Refused = "the kernel cannot probe a hinted branch"
-		}
 	case w.IsIndirect():
 		in.Flow = [...]Flow{IndirectJump, Call, Return, Stop}[w.Bits(21, 2)]
-		if in.Emulated = w.Is(0xff9ffc1f, 0xd61f0000); !in.Emulated {
-			in.Refused = "the kernel cannot probe a jump or return that authenticates its address"
-		}
-	case w.Is(0x1f000000, 0x10000000): // adr, adrp
-		in.Emulated = true
 	case w>>16 == 0, w.Is(0xffe0001f, 0xd4200000): // udf, brk
-		in.Flow, in.Refused = Stop, reasonSystem
-	case w.Is(0x3f800000, 0x08000000) && (w.Bits(21, 1) == 0 || w.Bits(31, 1) == 1):
-		in.Refused, in.exclusive = reasonExclusive, exclusiveEnds
-		if w.Bits(22, 1) == 1 {
-			in.exclusive = exclusiveStarts
-		}
-	default:
-		in.Padding, in.Refused = w == arm64Nop, arm64Refusal(w)
+		in.Flow = Stop
 	}
+	in.Padding, in.Atomic = w == arm64Nop, w.Is(0x3f800000, 0x08000000) && (w.Bits(21, 1) == 0 || w.Bits(31, 1) == 1)
 	return in
 }
 
-func arm64Refusal(w a64.Word) string {
-	_, _, literal := w.Literal()
-	switch {
-	case w.IsHint() && !isSteppableHint(w), w.Is(0xff000000, 0xd4000000), w.Is(0xfff8f01f, 0xd500401f),
-		w.Is(0xfff00000, 0xd5100000), w.Is(0xffffffe0, 0xd53b4220):
-		return reasonSystem
-	case w.Is(0x3f000000, 0x08000000):
-		return "the kernel cannot probe an atomic instruction"
-	case literal, w.Is(0x3b200c00, 0x19000400):
-		// Before commit acc450aa0709 the kernel accepts a literal load, and crashes on it.
-		return "the kernel cannot step over this load or copy"
+// markAtomic marks the instructions from each exclusive load to its store.
+func markAtomic(insts []Inst) []Inst {
+	const longestSequence = 32 // instructions; a load may have no store
+	left := 0
+	for i, in := range insts {
+		if left--; left >= 0 {
+			insts[i].Atomic = true
+		}
+		if in.Atomic && a64.At(in.Bytes).Bits(22, 1) == 1 {
+			left = longestSequence
+		} else if in.Atomic || in.Flow == Return {
+			left = 0
+		}
 	}
-	return ""
-}
-
-// isSteppableHint recognizes nop, xpaclri, the hints that sign, and bti.
-func isSteppableHint(w a64.Word) bool {
-	return slices.Contains([]uint32{0, 7, 8, 10, 24, 25, 26, 27, 32, 34, 36, 38}, w.Bits(5, 7))
+	return insts
 }
 
 // review drops the constants that lie among a function's instructions, where a
@@ -100,7 +78,7 @@ func (arm64) review(insts []Inst) []Inst {
 			}
 		}
 	}
-	return slices.DeleteFunc(insts, func(in Inst) bool { return constants[in.Addr] })
+	return markAtomic(slices.DeleteFunc(insts, func(in Inst) bool { return constants[in.Addr] }))
 }
 
 // hasAdr reports whether an operand of add was set to an address nearby.

@@ -49,24 +49,7 @@ func (t *Text) Decode(entry addr.Linked, ranges []addr.Range, allCode bool) *Bod
 	}
 	d.sort()
 	b.Insts = t.review(b.Insts)
-	b.refuseExclusive()
 	return b
-}
-
-func (b *Body) refuseExclusive() {
-	const longestSequence = 32 // instructions; a load may have no store
-	left := 0
-	for i := range b.Insts {
-		in := &b.Insts[i]
-		if left--; left >= 0 {
-			in.Refused, in.Emulated = reasonExclusive, false
-		}
-		if in.exclusive == exclusiveStarts {
-			left = longestSequence
-		} else if in.exclusive == exclusiveEnds || in.Flow == Return {
-			left = 0
-		}
-	}
 }
 
 type mark uint8
@@ -157,7 +140,7 @@ func (d *decoder) claim(at addr.Linked) (Inst, bool) {
 		if p.marks[i] == first {
 			break
 		}
-		in := d.text.decode(p.code[i:], at)
+		in := d.text.DecodeInst(p.code[i:], at)
 		marks := p.marks[i:][:len(in.Bytes)]
 		switch {
 		case in.Flow == Undecodable:
@@ -275,7 +258,7 @@ func (b *Body) AfterStackCheck() addr.Linked {
 	for _, in := range b.Insts[i:min(i+longestCheck, len(b.Insts))] {
 		if in.Flow == Branch && b.callsAndRestarts(in.Target) {
 			start = in.Next()
-		} else if in.Flow != Onward || in.Emulated && !in.Padding {
+		} else if in.Flow != Onward {
 			break
 		}
 	}

@@ -47,28 +47,15 @@ type Inst struct {
 	Addr   addr.Linked
 	Bytes  []byte
 	Target addr.Linked // of a direct jump, branch or call
-	// Refused says why no probe may go here, if none may.
-	Refused string
 	// Opcode is equal for instructions that differ only in their operands.
 	Opcode uint16
 	Flow   Flow
-	// Emulated says that the kernel emulates the instruction instead of stepping over it.
-	Emulated bool
 	// Padding says that the instruction does nothing.
-	Padding   bool
-	exclusive exclusiveEdge
+	Padding bool
+	// Atomic says that the instruction is part of an arm64 sequence from an exclusive
+	// load to its store. A probe there makes the store fail, and the program try for ever.
+	Atomic bool
 }
-
-// exclusiveEdge marks the load and the store of an atomic sequence. A trap
-// between them makes the store fail, and the program try again for ever.
-type exclusiveEdge uint8
-
-const (
-	exclusiveStarts exclusiveEdge = iota + 1
-	exclusiveEnds
-)
-
-const reasonExclusive = "a probe inside an atomic sequence would make it loop for ever"
 
 // Next returns the address after the instruction.
 func (in Inst) Next() addr.Linked { return in.Addr + addr.Linked(len(in.Bytes)) }

@@ -44,31 +44,6 @@ func TestLengthsAndFlowsEqualObjdump(t *testing.T) {
 	}
 }
 
-func TestClasses(t *testing.T) {
-	for class, sources := range map[string][]string{
-		"emulated": {"push %rbp", "push %r15", "nop", "jmp .+2", "jbe .+300", "call .+5"},
-		"stepped":  {"endbr64", "sub $8,%rsp", "ret", "push $1", "pop %rbx", "xchg %r8,%rax", "pause", "loop .", "call *%rax", "vaddps %ymm0,%ymm1,%ymm2"},
-		"refused": {
-			"lock incl (%rdi)", "int3", "hlt", "ud2", "syscall", "pushf", "rep stosb", "notrack jmp *%rax", "in %dx,%al",
-			"vzeroupper", "vpxor %xmm0,%xmm0,%xmm0", "vmovdqu (%rdi),%ymm0", "vpor %ymm0,%ymm1,%ymm2",
-		},
-	} {
-		text, _ := isatest.Assemble(t, addr.AMD64, strings.Join(sources, ";"))
-		at := addr.Linked(isatest.Origin)
-		for _, source := range sources {
-			in, got := text.At(at), "stepped"
-			if at = in.Next(); in.Refused != "" {
-				got = "refused"
-			} else if in.Emulated {
-				got = "emulated"
-			}
-			if got != class {
-				t.Errorf("%s is %s, want %s", source, got, class)
-			}
-		}
-	}
-}
-
 func TestDecodeFindsTheReturns(t *testing.T) {
 	for _, tt := range []struct {
 		name, source string

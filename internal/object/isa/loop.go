@@ -24,8 +24,7 @@ func Taking(jumps []Inst) (edges []Edge) {
 }
 
 // LoopEdges returns the ways by which control comes back to start without having
-// left ranges, by address. It leaves out those that a probe cannot watch: the
-// return from a call, and an instruction that the kernel refuses.
+// left ranges, by address. It leaves out the return from a call, which a probe cannot watch.
 func (b *Body) LoopEdges(start addr.Linked, ranges []addr.Range) (edges []Edge) {
 	first, ok := b.Find(start)
 	if !ok {
@@ -40,7 +39,7 @@ func (b *Body) LoopEdges(start addr.Linked, ranges []addr.Range) (edges []Edge) 
 				next = b.successors(next)[0]
 			}
 			switch in := b.Insts[at]; {
-			case next == int32(first) && in.Flow != Call && in.Refused == "":
+			case next == int32(first) && in.Flow != Call:
 				edges = append(edges, Edge{in, way == 1})
 			case next < 0 || next == int32(first) || seen[next]:
 			case slices.ContainsFunc(ranges, func(r addr.Range) bool { return r.Contains(b.Insts[next].Addr) }):

@@ -39,15 +39,7 @@ func (t *Text) bytes(r addr.Range) []byte {
 }
 
 // At decodes the instruction at an address that is known to start one.
-func (t *Text) At(a addr.Linked) Inst { return t.decode(t.read(a), a) }
-
-func (t *Text) decode(code []byte, at addr.Linked) Inst {
-	in := t.DecodeInst(code, at)
-	if t.Relocated && len(in.Bytes) > 8 && !in.Padding { // It has room for an address.
-		in.Refused = "the loader may change this instruction, and the kernel would run it as it is in the file"
-	}
-	return in
-}
+func (t *Text) At(a addr.Linked) Inst { return t.DecodeInst(t.read(a), a) }
 
 // shortReach is how far a short jump can go.
 const shortReach = 130

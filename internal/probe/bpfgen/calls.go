@@ -37,7 +37,7 @@ func (c *compiler) call(call *plan.Call) {
 	if c.statelessCall(call) {
 		return
 	}
-	source, needs := c.source(Source{Call: call}), &carried{fast: call.Fast}
+	source, needs := c.source(Source{Call: call}), &carried{fast: call.ReturnProbe}
 	for i := range call.Exits {
 		c.exit(call, &call.Exits[i], source, needs)
 	}
@@ -48,7 +48,7 @@ func (c *compiler) call(call *plan.Call) {
 // and reports whether it was one. The kernel's return probe fires only after
 // an entry, so the program need not keep track.
 func (c *compiler) statelessCall(call *plan.Call) bool {
-	if !call.Fast || len(call.Exits) != 1 || len(call.Repeats) > 0 || call.Task != nil {
+	if !call.ReturnProbe || len(call.Exits) != 1 || len(call.Repeats) > 0 || call.Task != nil {
 		return false
 	}
 	exit, needs := &call.Exits[0], &carried{fast: true}
@@ -125,7 +125,7 @@ func (c *compiler) owner(task *plan.Expr) operand {
 // caller computes the return address. The kernel's return probe overwrites it,
 // and pairs the two ends of a call by itself.
 func (c *compiler) caller(call *plan.Call, at plan.Position) operand {
-	if call.Fast {
+	if call.ReturnProbe {
 		return constant(0)
 	}
 	return c.value(at.Caller)
@@ -160,7 +160,7 @@ func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *c
 		c.bind(gap)
 		c.count(gaps)
 	})
-	p := c.place(exit.At, call.Fast)
+	p := c.place(exit.At, call.ReturnProbe)
 	p.exits = append(p.exits, placed{fragment: f, start: &call.Start, call: call, exit: exit, entry: entry})
 }
 

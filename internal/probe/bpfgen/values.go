@@ -104,7 +104,7 @@ func (c *compiler) unless(x operand, k uint64, to label) {
 
 // record makes records carry a register.
 func (c *compiler) record(r addr.Reg) bool {
-	if !c.arch.Readable(r) {
+	if !c.arch.IsGeneral(r) {
 		c.err = fmt.Errorf("a probe cannot read register %s", c.arch.RegName(r))
 		return false
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan/interp"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -58,7 +59,7 @@ func (s sample) readAll(t testing.TB, patches []byte) (count int) {
 	defer m.Close()
 	probe, err := spec.Parse(`f%return($vars, grid, *r@exit, (struct req *)$arg1) if r->path ~ "/*"`)
 	testprog.Check(t, err)
-	planner := NewPlanner(probe, m, Limits{Str: 16, Elems: 4, Depth: 3})
+	planner := NewPlanner(probe, m, Limits{Str: 16, Elems: 4, Depth: 3}, plantarget.Uprobe{})
 	for _, function := range m.DWARF().InstancesFunc(func(string) bool { return true }) {
 		entry, _ := function.EntryPC()
 		for _, at := range []Point{{PC: entry, AtEntry: true}, {PC: entry + 12, IsLine: true, Scopes: m.DWARF().Scopes(entry + 12)}} {

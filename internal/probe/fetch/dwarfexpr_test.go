@@ -9,6 +9,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plan/interp"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -40,7 +41,7 @@ func locator(t testing.TB) func(expr []byte) string {
 	t.Cleanup(func() { m.Close() })
 	function := m.DWARF().Instances("main")[0]
 	entry, _ := function.EntryPC()
-	planner := NewPlanner(&spec.Probe{}, m, Limits{})
+	planner := NewPlanner(&spec.Probe{}, m, Limits{}, plantarget.Uprobe{})
 	return func(expr []byte) string {
 		f := planner.frameAt(Point{PC: entry, Function: function, AtEntry: true})
 		var pass interp.Pass

@@ -95,6 +95,7 @@ type Planner struct {
 	probe   *spec.Probe
 	module  *module.Module
 	limits  Limits
+	target  plan.Target
 	machine *abi.Machine // nil if the architecture is not supported
 	types   *types.Table
 	frames  *cfi.Table
@@ -111,13 +112,13 @@ type Planner struct {
 }
 
 // NewPlanner returns a planner, which reads nothing yet.
-func NewPlanner(p *spec.Probe, m *module.Module, limits Limits) *Planner {
+func NewPlanner(p *spec.Probe, m *module.Module, limits Limits, target plan.Target) *Planner {
 	if limits == (Limits{}) {
 		limits = DefaultLimits
 	}
 	limits.Str = min(limits.Str, plan.MaxString)
 	return &Planner{
-		probe: p, module: m, limits: limits, machine: abi.For(m.ELF().Arch),
+		probe: p, module: m, limits: limits, target: target, machine: abi.For(m.ELF().Arch),
 		faults:  map[spec.Span]*fault{},
 		units:   map[*debuginfo.Unit]*unit{},
 		globals: map[globalKey]*global{},
@@ -160,7 +161,7 @@ func (c *Call) Blind(reason string) Reading { return c.planner.call(c.entry, fal
 
 func (p *Planner) call(entry Point, fast bool, blind string) *site {
 	s := &site{entry: p.frameAt(entry)}
-	s.exit = &exit{frame: s.entry, reader: newReader(p.machine), fast: fast, blind: blind}
+	s.exit = &exit{frame: s.entry, reader: newReader(p), fast: fast, blind: blind}
 	s.addValues()
 	s.addResult()
 	s.splitCondition(p.probe.Cond)

@@ -56,7 +56,7 @@ type language interface {
 }
 
 func (p *Planner) frameAt(at Point) *frame {
-	f := &frame{Planner: p, Point: at, reader: newReader(p.machine), machine: p.machine, lang: cFamily{}}
+	f := &frame{Planner: p, Point: at, reader: newReader(p), machine: p.machine, lang: cFamily{}}
 	f.outer = at.Function
 	for depth := 0; f.outer.Valid() && f.outer.Tag() != dwarf.TagSubprogram && depth < maxScopes; depth++ {
 		f.outer = f.outer.Parent()

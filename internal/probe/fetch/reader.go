@@ -10,6 +10,7 @@ import (
 // together into one copy of memory, gives equal registers and pointers the same
 // node, and keeps the site within a plan's limits.
 type reader struct {
+	target  plan.Target
 	machine *abi.Machine
 	regs    [addr.MaxRegs]*plan.Expr
 	bias    *plan.Expr
@@ -40,11 +41,11 @@ const (
 	longestGap = 256
 )
 
-func newReader(m *abi.Machine) *reader { return &reader{machine: m} }
+func newReader(p *Planner) *reader { return &reader{machine: p.machine, target: p.target} }
 
 func (r *reader) reg(reg addr.Reg) *plan.Expr {
 	switch {
-	case !r.machine.Arch.Readable(reg):
+	case !r.target.CanRead(r.machine.Arch, reg):
 		return plan.Unavailable(reasonVector)
 	case reg >= addr.MaxRegs:
 		return plan.Reg(reg)

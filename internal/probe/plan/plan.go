@@ -1,7 +1,6 @@
 // Package plan says, as plain data, where to stop in one file and what to read
 // there. Every name, type and location is already resolved, so a hit does no
-// look-up. A plan knows nothing of the engine that runs it, and the same probes
-// and file give the same plan on every host.
+// look-up. The same probes, file and [Target] give the same plan on every host.
 package plan
 
 import (
@@ -31,9 +30,7 @@ type Plan struct {
 type Site struct {
 	At     addr.Offset
 	Linked addr.Linked
-	// Emulated says that the kernel emulates the instruction, at a quarter of
-	// the cost of stepping over it.
-	Emulated bool
+	Cost   Cost
 	// Guard, unless nil, gives zero when this pass does not count, as when an
 	// indirect jump stays inside the function. If it is unavailable the pass
 	// does not count either.
@@ -70,13 +67,7 @@ type Hit struct {
 	Kind event.Kind // Call, Line or USDT
 	// Semaphore, unless zero, is a USDT counter to raise while the site is armed.
 	Semaphore addr.Offset
-	// MappedTwice says that an earlier writable segment has the semaphore's page of
-	// the file too. While that stays writable, the kernel raises the wrong copy.
-	MappedTwice bool
 }
-
-// SemaphoreAdvice says what to do about a semaphore that is mapped twice.
-const SemaphoreAdvice = "the kernel cannot tell which mapping has its semaphore; link with -Wl,-z,separate-loadable-segments"
 
 // Call gives a Return event each time a function that was entered finishes.
 //
@@ -91,10 +82,10 @@ type Call struct {
 	Start
 	Position Position
 	Exits    []Exit
-	// Fast asks for the kernel's return probe. The stack pointer at Start is
-	// then as at the function's entry, and the one exit has Start's address and
+	// ReturnProbe asks for the target's return probe. The stack pointer at Start
+	// is then as at the function's entry, and the one exit has Start's address and
 	// is read just after the return, with a Position that allows for that.
-	Fast bool
+	ReturnProbe bool
 }
 
 // Exit is a site where a call ends: a return instruction, or a jump to code

@@ -11,8 +11,8 @@ import (
 
 const reasonAhead = "set too close to a return that cannot be probed"
 
-// Approach is an instruction from which control goes straight to another.
-type Approach struct {
+// approach is an instruction from which control goes straight to another.
+type approach struct {
 	isa.Inst
 	// Guard, unless nil, is not zero if control does go there.
 	Guard *plan.Expr
@@ -20,19 +20,20 @@ type Approach struct {
 	Rewriter *plan.Rewriter
 }
 
-// Approaches finds every way to an instruction that the kernel refuses, such as
+// approaches finds every way to an instruction that the target refuses, such as
 // the retaa that ends a function with a signed return address. It returns nil
 // if any of them cannot be probed either.
-func Approaches(t *isa.Text, b *isa.Body, to isa.Inst) (all []Approach) {
+func (pl *planner) approaches(b *isa.Body, to isa.Inst) (all []approach) {
+	t := pl.finder.Text
 	if t.Arch != addr.ARM64 || to.Addr == b.Entry {
 		return nil
 	}
 	for _, jump := range b.JumpsTo(to.Addr) {
-		all = append(all, Approach{jump, taken(t.Arch, jump), new(plan.Rewriter)})
+		all = append(all, approach{jump, taken(t.Arch, jump), new(plan.Rewriter)})
 	}
 	if i, ok := b.Find(to.Addr - a64.Size); ok && b.Insts[i].Flow.Continues() {
 		in := b.Insts[i]
-		a := Approach{in, nil, new(plan.Rewriter)}
+		a := approach{in, nil, new(plan.Rewriter)}
 		switch e := t.Effect(in); {
 		case in.Flow == isa.Branch:
 			a.Guard = plan.Binary(plan.OpEq, taken(t.Arch, in), plan.Const(0))
@@ -43,7 +44,7 @@ func Approaches(t *isa.Text, b *isa.Body, to isa.Inst) (all []Approach) {
 		}
 		all = append(all, a)
 	}
-	if slices.ContainsFunc(all, func(a Approach) bool { return a.Refused != "" }) {
+	if slices.ContainsFunc(all, func(a approach) bool { return pl.refused(a.Inst) != "" }) {
 		return nil
 	}
 	return all

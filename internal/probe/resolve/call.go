@@ -31,7 +31,7 @@ func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 		return err
 	}
 	position := pl.position(at)
-	call := plan.Call{Position: position, Fast: fast}
+	call := plan.Call{Position: position, ReturnProbe: fast}
 	run := pl.newRun(at, body)
 	if end, drift, ok := run.toPrologueEnd(values.Unwritten > 0); ok && !fast {
 		lost := false
@@ -49,7 +49,7 @@ func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 	}
 	if fast {
 		exit := &call.Exits[0]
-		exit.At, exit.Linked, exit.Emulated = call.At, call.Linked, true
+		exit.At, exit.Linked, exit.Cost = call.At, call.Linked, call.Cost
 	}
 	pl.plan.Calls = append(pl.plan.Calls, call)
 	return nil
@@ -102,7 +102,7 @@ func (pl *planner) exits(at *locspec.Place, body *isa.Body, values *fetch.Call, 
 }
 
 // exitsAt puts an exit on a way out, where it counts only if control leaves. If
-// the kernel refuses that instruction, it goes on each that leads there.
+// the target refuses that instruction, it goes on each that leads there.
 func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 	if way.Flow == isa.IndirectJump {
 		to := destination(pl.finder.Text.JumpOperand(way.Inst))
@@ -114,14 +114,14 @@ func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 	}
 	site, err := pl.jumpSite(way.Inst, nil)
 	if err == nil {
-		exit.At, exit.Linked, exit.Emulated, exit.Guard = site.At, site.Linked, site.Emulated, cmp.Or(exit.Guard, site.Guard)
+		exit.At, exit.Linked, exit.Cost, exit.Guard = site.At, site.Linked, site.Cost, cmp.Or(exit.Guard, site.Guard)
 		return []plan.Exit{exit}, nil
 	}
 	if way.Flow != isa.Return {
 		return nil, err
 	}
 	var exits []plan.Exit
-	for _, before := range Approaches(pl.finder.Text, way.in, way.Inst) {
+	for _, before := range pl.approaches(way.in, way.Inst) {
 		early := plan.Exit{Site: before.Rewriter.Site(exit.Site), Position: before.Rewriter.Position(exit.Position), Early: before.Flow == isa.Onward}
 		if early.Guard = before.Guard; !locatable(early.Position) {
 			return nil, err

@@ -6,30 +6,28 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
 // Catches plans the sites at which the module's run-time code ends an exception
 // or a panic. A module that has none, or cannot be read, gives an empty plan.
-func (r *Resolver) Catches() *plan.Plan {
-	all := &plan.Plan{Object: r.module.Path(), BuildID: r.module.BuildID(), Arch: r.module.ELF().Arch}
+func (r *Resolver) Catches(target plan.Target) *plan.Plan {
+	pl := r.newPlanner(nil, Options{Target: target})
 	_ = r.use(func() error { // Without these sites, unwound calls are only noticed later.
-		pl := &planner{Resolver: r}
 		for _, s := range r.handlerStarts() {
-			if in := r.finder.Text.At(s.Addr); s.Defined() && s.IsFunc() && in.Refused == "" {
-				catch := plan.Catch{Frame: callPosition(r.finder.Text.Arch, false).Frame}
+			if in := r.finder.Text.At(s.Addr); s.Defined() && s.IsFunc() && pl.refused(in) == "" {
+				catch := plan.Catch{Frame: callPosition(pl.plan.Arch, false).Frame}
 				pl.put(&catch.Site, in)
-				all.Catches = append(all.Catches, catch)
+				pl.plan.Catches = append(pl.plan.Catches, catch)
 			}
 		}
 		if r.module.GoTable() != nil {
-			all.Catches = append(all.Catches, r.goRecovery()...)
+			pl.plan.Catches = append(pl.plan.Catches, r.goRecovery(target)...)
 		}
 		return nil
 	})
-	return all
+	return pl.plan
 }
 
 // handlerStarts returns the functions that a C++ or Rust handler calls first.
@@ -50,14 +48,14 @@ func (r *Resolver) handlerStarts() []elffile.Symbol {
 
 // goRecovery reads, from the system stack, where a goroutine is about to resume.
 // Go 1.22 moved that from the goroutine to the panic, and added startSP.
-func (r *Resolver) goRecovery() []plan.Catch {
+func (r *Resolver) goRecovery(target plan.Target) []plan.Catch {
 	for _, values := range []string{"gp._panic.sp:x, gp._panic.startSP", "gp.sigcode0"} {
 		p, _ := spec.Parse("runtime.recovery(gp.goid, gp.stack.hi, " + values + ")") // The text is valid.
 		found, err := r.finder.Find(p)
 		if err != nil {
 			return nil
 		}
-		planned, err := r.planFound(p, found, Options{Limits: fetch.DefaultLimits})
+		planned, err := r.planFound(p, found, Options{Target: target})
 		if err != nil || len(planned.Hits) != 1 {
 			continue
 		}

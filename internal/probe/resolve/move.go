@@ -13,10 +13,6 @@ import (
 // longestMove is the most instructions that a site moves past.
 const longestMove = 48
 
-// Many kernels carry out a probed call on the ordinary stack alone, and the
-// processor then ends the program at the return.
-const reasonShadowStack = "a probe on a call can crash a program that has a shadow stack"
-
 // run is the straight run of instructions along which a site may move.
 type run struct {
 	*planner
@@ -33,8 +29,8 @@ func (pl *planner) newRun(at *locspec.Place, body *isa.Body) run {
 	if at.Go && at.AtEntry && at.Form != locspec.Exact {
 		r.pc = body.AfterStackCheck()
 	}
-	// Long alignment has a prefix that the kernel refuses.
-	for in := pl.finder.Text.At(r.pc); in.Padding && in.Refused != "" && at.Form != locspec.Exact && body.Contains(in.Next()); {
+	// Alignment that the target refuses is skipped.
+	for in := pl.finder.Text.At(r.pc); in.Padding && pl.refused(in) != "" && at.Form != locspec.Exact && body.Contains(in.Next()); {
 		r.pc = in.Next()
 		in = pl.finder.Text.At(r.pc)
 	}
@@ -53,9 +49,6 @@ func (r run) steps(yield func(isa.Inst, *Drift) bool) {
 	i, _ := r.body.Find(r.pc)
 	next := r.pc
 	for _, in := range r.body.Insts[i:min(i+longestMove, len(r.body.Insts))] {
-		if in.Flow == isa.Call && r.options.ShadowStack {
-			in.Refused = reasonShadowStack
-		}
 		if in.Addr != next || in.Addr != r.pc && len(r.body.JumpsTo(in.Addr)) > 0 || !yield(in, drift) || in.Flow != isa.Onward {
 			return
 		}
@@ -94,19 +87,20 @@ func (r run) passesAnother(last addr.Linked) bool {
 // settle puts a call's start on an instruction, and rewrites the call to suit.
 // A hit is a call with no position or exits.
 //
-// That is the run's first instruction that the kernel accepts, even if values
-// are lost on the way there. A function's entry goes on to the first emulated
+// That is the run's first instruction that the target accepts, even if values
+// are lost on the way there. A function's entry goes on to the first cheap
 // one, if nothing at all is lost.
 func (r run) settle(planned plan.Call) (plan.Call, error) {
 	var best *plan.Call
 	refused := ""
 	for in, drift := range r.steps {
-		refused = cmp.Or(refused, in.Refused)
-		if best != nil && (r.at.Form != locspec.Entry || r.options.Stay || best.Emulated || drift.MayFault) ||
-			planned.Fast && !drift.SameStackPointer() || refused != "" && r.at.Form == locspec.Exact {
+		cost, why := r.cost(in)
+		refused = cmp.Or(refused, why)
+		if best != nil && (r.at.Form != locspec.Entry || r.options.Stay || best.Cost.Rank != plan.Costly || drift.MayFault) ||
+			planned.ReturnProbe && !drift.SameStackPointer() || refused != "" && r.at.Form == locspec.Exact {
 			break
 		}
-		if in.Refused != "" || best != nil && !in.Emulated {
+		if why != "" || best != nil && cost.Rank == plan.Costly {
 			continue
 		}
 		call, lost := planned, false
@@ -174,7 +168,9 @@ func (r run) addRepeats(start *plan.Start) error {
 	}
 	for _, edge := range edges {
 		site, err := r.jumpSite(edge.Inst, start.Task)
-		if err != nil {
+		if err != nil && r.at.Form == locspec.Inlined {
+			continue
+		} else if err != nil {
 			return err
 		}
 		if !edge.Taken && site.Guard != nil {

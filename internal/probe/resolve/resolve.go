@@ -2,7 +2,7 @@
 //
 // Package locspec says where the probe's location lies and package fetch how its
 // values are read there. This one picks the instructions that take the probe:
-// one that the kernel accepts, a cheap one where that provably changes nothing,
+// one that the target accepts, a cheap one where that provably changes nothing,
 // and for a return every way out of the function.
 package resolve
 
@@ -28,15 +28,15 @@ var ErrNotFound = locspec.ErrNotFound
 
 // Options are the settings of a run that shape its plans.
 type Options struct {
-	Limits      fetch.Limits
+	Target plan.Target
+	Limits fetch.Limits
+	// FastReturns asks for the target's return probe, if it has one.
 	FastReturns bool
 	// Durations makes a probe on a function a %return probe wherever it can be one.
 	Durations bool
 	// Stay keeps an entry from moving to a cheaper instruction. PastPrologue reads
 	// the values of unoptimized code from its frame. Both are as perf probe does.
 	Stay, PastPrologue bool
-	// ShadowStack says that the program has one, so no probe may go on a call.
-	ShadowStack bool
 	// All are the probes of the run. No entry moves past the site of another, so
 	// that events come in the order of the source.
 	All []*spec.Probe
@@ -156,12 +156,17 @@ type planner struct {
 // maxNotes bounds the notes of one probe, which may have thousands of sites.
 const maxNotes = 8
 
-func (r *Resolver) planFound(p *spec.Probe, found *locspec.Found, o Options) (*plan.Plan, error) {
-	pl := &planner{
+func (r *Resolver) newPlanner(p *spec.Probe, o Options) *planner {
+	o.FastReturns = o.FastReturns && o.Target.HasReturnProbe()
+	return &planner{
 		Resolver: r, probe: p, options: o, notes: map[string]bool{},
-		values: fetch.NewPlanner(p, r.module, o.Limits),
+		values: fetch.NewPlanner(p, r.module, o.Limits, o.Target),
 		plan:   &plan.Plan{Object: r.module.Path(), BuildID: r.module.BuildID(), Arch: r.module.ELF().Arch},
 	}
+}
+
+func (r *Resolver) planFound(p *spec.Probe, found *locspec.Found, o Options) (*plan.Plan, error) {
+	pl := r.newPlanner(p, o)
 	pl.note(found.Notes...)
 	var first error
 	inlined := 0

@@ -1,13 +1,10 @@
 package resolve
 
 import (
-	"debug/elf"
 	"fmt"
-	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
@@ -17,7 +14,7 @@ import (
 // add plans one place.
 func (pl *planner) add(at *locspec.Place) error {
 	if pl.module.ELF().IsWritable(at.PC) {
-		return refusal("its code is in a writable segment, where the kernel sets no probes")
+		return refusal("its code is in a writable segment, where the program may change it")
 	}
 	if at.Form == locspec.USDT {
 		return pl.addUSDT(at)
@@ -67,10 +64,6 @@ func (pl *planner) addUSDT(at *locspec.Place) error {
 		if hit.Semaphore, ok = pl.module.ELF().Offset(at.Semaphore); !ok {
 			return refusal("its semaphore lies outside the file")
 		}
-		hit.MappedTwice = slices.ContainsFunc(pl.module.ELF().Segments, func(s elffile.Segment) bool {
-			page, end := addr.Offset(max(s.Align, 1)), s.Offset+addr.Offset(s.FileSize)
-			return s.Type == elf.PT_LOAD && s.Flags&elf.PF_W != 0 && end <= hit.Semaphore && (end-1)/page == hit.Semaphore/page
-		})
 	}
 	pl.plan.Hits = append(pl.plan.Hits, hit)
 	return nil
@@ -130,16 +123,37 @@ func (pl *planner) task(a addr.Linked) (id, stackTop *plan.Expr) {
 	return pl.values.Task()
 }
 
+// cost says what a site on an instruction costs, or else why none may go there.
+func (pl *planner) cost(in isa.Inst) (_ plan.Cost, refused string) {
+	switch {
+	case in.Flow == isa.Undecodable:
+		refused = "the instruction cannot be decoded"
+	case in.Atomic:
+		refused = "a probe inside an atomic sequence would make it loop for ever"
+	case pl.finder.Text.Relocated && len(in.Bytes) > 8 && !in.Padding: // It has room for an address.
+		refused = "the loader may change this instruction, and a probe would run it as it is in the file"
+	default:
+		return pl.options.Target.Cost(pl.plan.Arch, in)
+	}
+	return plan.Cost{}, refused
+}
+
+func (pl *planner) refused(in isa.Inst) string {
+	_, why := pl.cost(in)
+	return why
+}
+
 // put puts a site on an instruction.
 func (pl *planner) put(s *plan.Site, in isa.Inst) {
-	s.Linked, s.Emulated = in.Addr, in.Emulated
+	s.Linked = in.Addr
+	s.Cost, _ = pl.cost(in)
 	s.At, _ = pl.module.ELF().Offset(in.Addr) // The instruction was read from the file.
 }
 
 // jumpSite returns a site that counts when a jump or branch is taken.
 func (pl *planner) jumpSite(jump isa.Inst, task *plan.Expr) (plan.Site, error) {
-	if jump.Refused != "" {
-		return plan.Site{}, refusal(fmt.Sprintf("at %#x, %s", jump.Addr, jump.Refused))
+	if why := pl.refused(jump); why != "" {
+		return plan.Site{}, refusal(fmt.Sprintf("at %#x, %s", jump.Addr, why))
 	}
 	s := plan.Site{Task: task}
 	if pl.put(&s, jump); jump.Flow == isa.Branch {
