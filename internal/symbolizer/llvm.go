@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -271,15 +272,14 @@ func (l *llvm) variable(r *llvmRequest) variable {
 	}
 	v := variable{name: s.Name, start: uint64(s.Addr), size: s.Size}
 	if data := r.object.DWARF(); data != nil && s.Type == elf.STT_OBJECT && l.style != "JSON" {
-		const opAddr, opAddrx = 0x03, 0xa1
 		name := r.object.SymbolName(&s)
 		for _, die := range data.Globals(name[strings.LastIndexByte(name, ':')+1:]) {
 			var at addr.Linked
-			switch c := r.object.ELF().Cursor(die.Attr(dwarf.AttrLocation).Block()); c.U8() {
-			case opAddr:
-				at = addr.Linked(c.Uint(die.Unit().AddrSize()))
-			case opAddrx:
-				at, _ = die.Unit().Addr(c.ULEB())
+			c := r.object.ELF().Cursor(die.Attr(dwarf.AttrLocation).Block())
+			if first, _ := dwarfop.Read(&c, die.Unit()); first.Code == dwarfop.Addr {
+				at = addr.Linked(first.A)
+			} else if first.Code == dwarfop.Addrx {
+				at, _ = die.Unit().Addr(first.A)
 			}
 			if at == s.Addr {
 				v.file, v.line = strings.Clone(die.Origin().Decl().File), die.Decl().Line

@@ -37,7 +37,7 @@ func (s *speller) arg(shape plan.Shape) (Arg, error) {
 	case nil:
 		return Arg{}, errors.New(reasonGone)
 	case plan.Missing:
-		return Arg{}, errors.New(v.Reason)
+		return Arg{}, errors.New(string(v.Reason))
 	case plan.Number:
 		return s.number(v)
 	case plan.Enum:
@@ -203,7 +203,7 @@ func whyNot(x *plan.Expr) error {
 	for ; x != nil; x = x.A {
 		switch x.Op {
 		case plan.OpUnavailable:
-			return errors.New(x.Reason)
+			return errors.New(string(x.Reason))
 		case plan.OpAtEntry, plan.OpDuration:
 			return errors.New("it needs the call's entry, which a return event cannot see")
 		case plan.OpThreadPointer:

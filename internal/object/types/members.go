@@ -5,6 +5,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 )
 
 // Member is a part of a structure or union that takes room in it.
@@ -58,8 +59,8 @@ func (t *Table) member(die debuginfo.DIE) Member {
 	location := die.Attr(dwarf.AttrDataMemberLoc)
 	if expr := location.Block(); expr == nil {
 		m.Offset = 8 * max(0, size(location))
-	} else if offset, ok := constantOffset(expr); ok {
-		m.Offset = 8 * offset
+	} else if ops := dwarfop.Of(expr, die.Unit()); ops.Is(dwarfop.PlusUconst) && ops[0].A < maxSize { // as DWARF 2 writes an offset
+		m.Offset = 8 * int64(ops[0].A)
 	} else {
 		m.Locator = expr
 	}
@@ -73,14 +74,6 @@ func (t *Table) member(die debuginfo.DIE) Member {
 		m.Offset = max(0, m.Offset+8*unit-int64(int32(fromTop))-m.Bits)
 	}
 	return m
-}
-
-// constantOffset reads the way in which DWARF 2 writes a member's offset.
-func constantOffset(expr []byte) (int64, bool) {
-	const opPlusUconst = 0x23
-	c := wire.Little(expr)
-	op, offset := c.U8(), c.ULEB()
-	return int64(offset), op == opPlusUconst && offset < maxSize && c.Len() == 0 && c.Err() == nil
 }
 
 // Variants describes a Rust enum that has content.

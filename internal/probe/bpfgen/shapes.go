@@ -11,38 +11,20 @@ func (c *compiler) shapes(all []plan.Shape) {
 
 func (c *compiler) shape(s plan.Shape) {
 	switch s := s.(type) {
-	case plan.Number:
-		c.cover(s.X)
-	case plan.Enum:
-		c.cover(s.X)
-	case plan.Wide:
-		c.cover(s.Lo)
-		c.cover(s.Hi)
-	case plan.Chars:
-		for _, word := range s.Words {
-			c.cover(word)
-		}
 	case plan.String:
 		c.readString(s, 0)
-	case plan.Struct:
-		for _, m := range s.Members {
-			c.shape(m.Shape)
-		}
-	case plan.Sentence:
-		c.shape(s.Struct)
-	case plan.Tuple:
-		c.shapes(s.Elems)
-	case plan.Variant:
-		c.shape(s.Content)
-	case plan.Dynamic:
-		c.shape(s.Type)
-		c.shape(s.Content)
 	case plan.List:
 		c.cover(s.Len)
 		c.list(s)
 	case plan.Switch:
 		c.cover(s.X)
 		c.choice(s)
+	default:
+		exprs, inner := plan.Parts(s)
+		for _, x := range exprs {
+			c.cover(x)
+		}
+		c.shapes(inner)
 	}
 }
 

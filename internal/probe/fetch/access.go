@@ -235,7 +235,7 @@ func (e *evaluator) count(t *types.Type) *plan.Expr {
 	case debuginfo.ClassReference:
 		n = f.valueOf(t.Bound.Ref())
 	default:
-		n = plan.Unavailable(reasonUnset)
+		n = plan.Unavailable(plan.NotSetYet)
 		if !f.atFirstInstruction() {
 			n = f.pointsTo(f.evaluate(f, t.Bound.Block(), t.Bound.Unit()))
 		}
@@ -261,7 +261,7 @@ func (e *evaluator) sizeOf(t *types.Type) *plan.Expr {
 		}
 		size, t = plan.Binary(plan.OpMul, size, e.count(t)), t.Elem()
 	}
-	return plan.Unavailable(reasonUntyped)
+	return plan.Unavailable(plan.TypeNotDescribed)
 }
 
 func (e *evaluator) element(s sequence, index *plan.Expr) object {
@@ -307,7 +307,7 @@ func (e *evaluator) index(o object, x *spec.Expr) (object, *fault) {
 	if within.Op == plan.OpConst && within.K == 0 && x.Y.Op == spec.OpNumber && o.typ.Kind == types.Array {
 		return o, faultf(x.Y.Span, "%s has %d elements", o.typ, s.length.K)
 	}
-	element.at = element.at.only(within, reasonRange)
+	element.at = element.at.only(within, plan.OutOfRange)
 	return element, nil
 }
 

@@ -21,14 +21,14 @@ func (f *frame) followAddress(v *variable, described place) place {
 		return described
 	}
 	if f.inlined() || !f.keepsConvention() {
-		return missing(reasonUnproven)
+		return missing(plan.Uncertain)
 	}
 	slot := f.signatureOfC().Params[v.index]
 	if !slot.Known || !slot.Indirect || slot.Parts[0].Memory {
-		return missing(reasonUnproven)
+		return missing(plan.Uncertain)
 	}
 	if holder, ok := f.machine.Holder(f.code(), slot.Parts[0].Reg, int(f.PC-f.start)); ok {
 		return inMemory(f.reg(holder))
 	}
-	return missing(reasonOptimized)
+	return missing(plan.OptimizedOut)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -82,7 +83,7 @@ func (f *frame) passed(r addr.Reg, param debuginfo.DIE) *plan.Expr {
 	if f.AtEntry && !param.Valid() {
 		return f.reg(r)
 	}
-	x := plan.Unavailable(reasonOptimized)
+	x := plan.Unavailable(plan.OptimizedOut)
 	if !f.makesNoTailCall() {
 		return x
 	}
@@ -162,7 +163,7 @@ func (f *frame) preserved(r addr.Reg) *plan.Expr {
 			return f.load(f.frameAddress().Plus(rule.Offset), wordSize)
 		}
 	}
-	return plan.Unavailable(reasonOptimized)
+	return plan.Unavailable(plan.OptimizedOut)
 }
 
 func (f *frame) passedAt(call callSite, r addr.Reg, param debuginfo.DIE) *plan.Expr {
@@ -176,7 +177,7 @@ func (f *frame) passedAt(call callSite, r addr.Reg, param debuginfo.DIE) *plan.E
 		}
 		return f.pointsTo(f.evaluate(caller{f, call}, value.Block(), value.Unit()))
 	}
-	return plan.Unavailable(reasonOptimized)
+	return plan.Unavailable(plan.OptimizedOut)
 }
 
 func isArgument(argument debuginfo.DIE, r addr.Reg, param debuginfo.DIE) bool {
@@ -187,7 +188,8 @@ func isArgument(argument debuginfo.DIE, r addr.Reg, param debuginfo.DIE) bool {
 		}
 		return named.Origin() == param.Origin()
 	}
-	return slices.Equal(argument.Attr(dwarf.AttrLocation).Block(), []byte{opReg0 + byte(r)})
+	ops := dwarfop.Of(argument.Attr(dwarf.AttrLocation).Block(), argument.Unit())
+	return ops.Is(dwarfop.Regx) && ops[0].A == uint64(r)
 }
 
 // caller is the environment of the calling function, at the time of the call.
@@ -204,14 +206,14 @@ func (c caller) register(r addr.Reg) *plan.Expr {
 	case slices.Contains(f.machine.Saved, r):
 		return f.preserved(r)
 	}
-	return plan.Unavailable(reasonOptimized)
+	return plan.Unavailable(plan.OptimizedOut)
 }
 
 func (c caller) frameAddress() *plan.Expr {
 	if row, ok := c.callFrames().RowAt(c.call.returnTo - 1); ok {
 		return c.canonical(c, row.CFA)
 	}
-	return plan.Unavailable(reasonOptimized)
+	return plan.Unavailable(plan.OptimizedOut)
 }
 
 func (c caller) frameBase() *plan.Expr {
@@ -221,6 +223,6 @@ func (c caller) frameBase() *plan.Expr {
 }
 
 // load reads nothing: the function may have changed its caller's memory.
-func (caller) load(*plan.Expr, int64) *plan.Expr { return plan.Unavailable(reasonOptimized) }
+func (caller) load(*plan.Expr, int64) *plan.Expr { return plan.Unavailable(plan.OptimizedOut) }
 
-func (caller) passed(addr.Reg, debuginfo.DIE) *plan.Expr { return plan.Unavailable(reasonOptimized) }
+func (caller) passed(addr.Reg, debuginfo.DIE) *plan.Expr { return plan.Unavailable(plan.OptimizedOut) }

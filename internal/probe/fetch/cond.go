@@ -209,7 +209,7 @@ func (t *test) misfit(c *spec.Compare, typ *types.Type) *fault {
 func (t *test) on(shape plan.Shape) plan.Cond {
 	switch s := shape.(type) {
 	case plan.Missing:
-		t.fits = t.fits || s.Reason != reasonInvalid
+		t.fits = t.fits || s.Reason != plan.InvalidVariant
 		return plan.NonZero{X: plan.Unavailable(s.Reason)}
 	case plan.Number:
 		if t.inInterface && s.Kind == value.Hex { // The content is not read.
@@ -242,8 +242,8 @@ func (t *test) on(shape plan.Shape) plan.Cond {
 		if t.isError && t.Kind == spec.String { // Only its own method knows its text.
 			return unknown
 		}
-	case plan.Sentence:
-		return t.onSentence(s)
+	case plan.Formatted:
+		return t.onFormatted(s)
 	case plan.Dynamic:
 		defer func(was bool) { t.inInterface = was }(t.inInterface)
 		t.inInterface = true
@@ -269,10 +269,10 @@ func (t *test) onSwitch(s plan.Switch) plan.Cond {
 	return or(either, plan.And{A: plan.NonZero{X: other}, B: t.on(s.Default)})
 }
 
-// onSentence tests a text that exists only once the event is decoded. A glob
+// onFormatted tests a text that exists only once the event is decoded. A glob
 // that starts with * holds if it matches the last part, or any part if it also
 // ends with one. Nothing else is known.
-func (t *test) onSentence(s plan.Sentence) plan.Cond {
+func (t *test) onFormatted(s plan.Formatted) plan.Cond {
 	if t.Kind != spec.String {
 		return never
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -38,12 +39,12 @@ func (f *frame) dropDoubtful(p place, a account) {
 			wholly = leaf.Kind == types.Int && offset == wordSize && f.lostOneHalf(p[i-1:i+1], a.location)
 		}
 	default:
-		ops, _ := decode(a.expr, a.location.Unit())
+		ops := dwarfop.Of(a.expr, a.location.Unit())
 		wholly = lostOperand(ops) || f.endsNarrow(ops, a)
 	}
 	for i, c := range p {
 		if wholly || doubts(c, a) {
-			p[i] = piece{start: c.start, size: c.size, word: plan.Unavailable(reasonUnproven)}
+			p[i] = piece{start: c.start, size: c.size, word: plan.Unavailable(plan.Uncertain)}
 		}
 	}
 }
@@ -110,9 +111,9 @@ func soleMember(t *types.Type) *types.Type {
 
 // lostOperand reports whether an expression joins a value with zero. LLVM puts
 // that in the place of members that it has lost track of.
-func lostOperand(ops []op) bool {
+func lostOperand(ops dwarfop.Expr) bool {
 	for i := 1; i < len(ops); i++ {
-		if ops[i].code == opOr && ops[i-1].code == opConstu && ops[i-1].a == 0 {
+		if ops[i].Code == dwarfop.Or && ops[i-1].Code == dwarfop.Constu && ops[i-1].A == 0 {
 			return true
 		}
 	}
@@ -121,10 +122,10 @@ func lostOperand(ops []op) bool {
 
 // endsNarrow reports whether an expression ends by cutting an integer to less than
 // its variable's size. LLVM can lend a variable the description of its own low half.
-func (f *frame) endsNarrow(ops []op, a account) bool {
+func (f *frame) endsNarrow(ops dwarfop.Expr, a account) bool {
 	n := len(ops)
-	return a.typ.Kind == types.Int && n > 2 && ops[n-1].code == opStackValue && ops[n-2].code == opConvert && ops[n-2].a != 0 &&
-		f.table().Of(a.location.Unit().DIEAt(ops[n-2].a)).Size < a.typ.Size
+	return a.typ.Kind == types.Int && n > 2 && ops[n-1].Code == dwarfop.StackValue && ops[n-2].Code == dwarfop.Convert && ops[n-2].A != 0 &&
+		f.table().Of(a.location.Unit().DIEAt(ops[n-2].A)).Size < a.typ.Size
 }
 
 // isPartialConstant reports whether a variable of several parts is described by
@@ -147,10 +148,10 @@ func (f *frame) lowWordOnly(p place, expr []byte, die debuginfo.DIE) place {
 		return f.withoutUpperHalves(p, location)
 	}
 	isRegister := func(l debuginfo.Location) bool {
-		return len(l.Expr) == 1 && l.Expr[0] >= opReg0 && l.Expr[0] < opReg0+byte(f.machine.Vector)
+		ops := dwarfop.Of(l.Expr, location.Unit())
+		return ops.Is(dwarfop.Regx) && ops[0].A < uint64(f.machine.Vector)
 	}
-	ops, _ := decode(expr, location.Unit())
-	if slices.ContainsFunc(location.Locations(), isRegister) && !slices.ContainsFunc(ops, func(o op) bool { return o.code == opPiece }) {
+	if slices.ContainsFunc(location.Locations(), isRegister) && !dwarfop.Of(expr, location.Unit()).Has(dwarfop.Piece) {
 		return p.slice(0, wordBits)
 	}
 	return p
@@ -163,14 +164,14 @@ func (f *frame) withoutUpperHalves(p place, location debuginfo.Value) place {
 		return p
 	}
 	for _, l := range location.Locations() {
-		ops, _ := decode(l.Expr, location.Unit())
+		ops := dwarfop.Of(l.Expr, location.Unit())
 		var start int64
 		for i, o := range ops {
-			if o.code != opPiece || o.a > 1<<32 {
+			if o.Code != dwarfop.Piece || o.A > 1<<32 {
 				continue
 			}
-			end := start + 8*int64(o.a)
-			if o.a > wordSize && i > 0 && ops[i-1].code == opRegx && ops[i-1].a < uint64(f.machine.Vector) {
+			end := start + 8*int64(o.A)
+			if o.A > wordSize && i > 0 && ops[i-1].Code == dwarfop.Regx && ops[i-1].A < uint64(f.machine.Vector) {
 				p = p.slice(0, start+wordBits).put(end, endless, p.slice(end, endless))
 			}
 			start = end
@@ -289,7 +290,7 @@ func root(x *plan.Expr) *plan.Expr {
 type withoutCaller struct{ rawRegisters }
 
 func (withoutCaller) passed(addr.Reg, debuginfo.DIE) *plan.Expr {
-	return plan.Unavailable(reasonOptimized)
+	return plan.Unavailable(plan.OptimizedOut)
 }
 
 // cameBack reports whether a piece had been lost, and was then found in a slot
@@ -336,10 +337,11 @@ func (f *frame) isStaleCopy(found piece, last debuginfo.Location, at addr.Linked
 // the register of an earlier range. LLVM then looks for a copy of that register.
 func (f *frame) outlivedRegister(earlier debuginfo.Location, at addr.Linked) bool {
 	const longestInstruction = 15
-	if len(earlier.Expr) == 0 || earlier.Expr[0] < opReg0 || earlier.Expr[0] >= opBreg0 {
+	ops := dwarfop.Of(earlier.Expr, f.unit.Unit)
+	if len(ops) == 0 || ops[0].Code != dwarfop.Regx {
 		return false
 	}
-	reg := addr.Reg(earlier.Expr[0] - opReg0)
+	reg := addr.Reg(ops[0].A)
 	for before := at - 1; before >= earlier.End && at-before <= longestInstruction; before-- {
 		if f.followUpTo(earlier.End, before) != nil {
 			step := f.followUpTo(before, at)

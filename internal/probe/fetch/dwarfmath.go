@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -16,16 +17,13 @@ func (v operand) isFloat() bool { return v.typ != nil && v.typ.Kind == types.Flo
 
 func (v operand) unsigned() bool { return v.typ != nil && !v.typ.Signed }
 
-// A plan computes on integers of one word only.
-const reasonComputed = "computed in a way that sonde cannot repeat"
-
 func (m *interpreter) push(x *plan.Expr) { m.stack = append(m.stack, operand{x: x}) }
 
 func (m *interpreter) pushAs(x *plan.Expr, typ *types.Type) {
 	switch {
 	case typ == nil:
 	case typ.Size <= 0 || typ.Size > wordSize:
-		x = unless(x, reasonComputed)
+		x = unless(x, plan.NotComputable)
 	default:
 		x = x.Extend(8*int(typ.Size), typ.Signed)
 	}
@@ -33,7 +31,7 @@ func (m *interpreter) pushAs(x *plan.Expr, typ *types.Type) {
 }
 
 // unless returns x if that is unavailable already, and otherwise a new reason.
-func unless(x *plan.Expr, reason string) *plan.Expr {
+func unless(x *plan.Expr, reason plan.Reason) *plan.Expr {
 	if x.Op == plan.OpUnavailable {
 		return x
 	}
@@ -48,24 +46,24 @@ func (m *interpreter) pop() operand {
 
 func (m *interpreter) peek(depth uint64) operand {
 	if depth >= uint64(len(m.stack)) {
-		m.end(missing(reasonDamaged))
-		return operand{x: plan.Unavailable(reasonDamaged)}
+		m.end(missing(plan.DamagedDebugInfo))
+		return operand{x: plan.Unavailable(plan.DamagedDebugInfo)}
 	}
 	return m.stack[len(m.stack)-1-int(depth)]
 }
 
-func (m *interpreter) typed(o op) {
-	switch o.code {
-	case opConstType:
-		m.pushAs(m.frame.number(constant(o.block), min(wordBits, 8*int64(len(o.block))), false), m.baseType(o.b))
-	case opRegvalType:
-		m.pushAs(m.register(o.a), m.baseType(o.b))
-	case opDerefType:
-		m.pushAs(m.load(m.pop().x, o.a), m.baseType(o.b))
+func (m *interpreter) typed(o dwarfop.Op) {
+	switch o.Code {
+	case dwarfop.ConstType:
+		m.pushAs(m.frame.number(constant(o.Block), min(wordBits, 8*int64(len(o.Block))), false), m.baseType(o.B))
+	case dwarfop.RegvalType:
+		m.pushAs(m.register(o.A), m.baseType(o.B))
+	case dwarfop.DerefType:
+		m.pushAs(m.load(m.pop().x, o.A), m.baseType(o.B))
 	default:
-		from, to := m.pop(), operand{typ: m.baseType(o.a)}
-		if o.code == opConvert && (from.isFloat() || to.isFloat()) {
-			from.x = unless(from.x, reasonComputed)
+		from, to := m.pop(), operand{typ: m.baseType(o.A)}
+		if o.Code == dwarfop.Convert && (from.isFloat() || to.isFloat()) {
+			from.x = unless(from.x, plan.NotComputable)
 		}
 		// clang names a type of one bit, and gives it the size of a byte.
 		if to.typ != nil && to.typ.Name == "DW_ATE_unsigned_1" {
@@ -78,35 +76,35 @@ func (m *interpreter) typed(o op) {
 }
 
 // compute runs an operation on the stack alone.
-func (m *interpreter) compute(o op) {
-	switch o.code {
-	case opDup:
+func (m *interpreter) compute(o dwarfop.Op) {
+	switch o.Code {
+	case dwarfop.Dup:
 		m.stack = append(m.stack, m.peek(0))
-	case opOver:
+	case dwarfop.Over:
 		m.stack = append(m.stack, m.peek(1))
-	case opPick:
-		m.stack = append(m.stack, m.peek(o.a))
-	case opDrop:
+	case dwarfop.Pick:
+		m.stack = append(m.stack, m.peek(o.A))
+	case dwarfop.Drop:
 		m.pop()
-	case opSwap:
+	case dwarfop.Swap:
 		a, b := m.pop(), m.pop()
 		m.stack = append(m.stack, a, b)
-	case opRot:
+	case dwarfop.Rot:
 		a, b, c := m.pop(), m.pop(), m.pop()
 		m.stack = append(m.stack, a, c, b)
-	case opAbs, opNeg, opNot, opPlusUconst:
+	case dwarfop.Abs, dwarfop.Neg, dwarfop.Not, dwarfop.PlusUconst:
 		v := m.pop()
 		m.pushAs(unary(o, v), v.typ)
 	default:
 		b, a := m.pop(), m.pop()
-		x := binaryOp(o.code, a, b)
+		x := binaryOp(o.Code, a, b)
 		if a.isFloat() || b.isFloat() {
-			x = unless(x, reasonComputed)
+			x = unless(x, plan.NotComputable)
 		}
-		if (o.code == opShr || o.code == opShra) && a.typ == nil && m.unit.ByGCC() {
-			x = unlessNarrow(x, a.x, b.x, o.code == opShra)
+		if (o.Code == dwarfop.Shr || o.Code == dwarfop.Shra) && a.typ == nil && m.unit.ByGCC() {
+			x = unlessNarrow(x, a.x, b.x, o.Code == dwarfop.Shra)
 		}
-		if opEq <= o.code && o.code <= opNe {
+		if dwarfop.Eq <= o.Code && o.Code <= dwarfop.Ne {
 			a.typ = nil
 		}
 		m.pushAs(x, a.typ)
@@ -124,20 +122,20 @@ func unlessNarrow(result, x, count *plan.Expr, signed bool) *plan.Expr {
 	}
 	small := plan.Binary(plan.OpLtU, x.Plus(reach), plan.Const(2*reach))
 	doubtful := plan.Binary(plan.OpAnd, small, plan.Binary(plan.OpNe, x, x.Extend(narrow, signed)))
-	return plan.Select(doubtful, plan.Unavailable(reasonUnproven), result)
+	return plan.Select(doubtful, plan.Unavailable(plan.Uncertain), result)
 }
 
-func unary(o op, v operand) *plan.Expr {
+func unary(o dwarfop.Op, v operand) *plan.Expr {
 	negated := plan.Binary(plan.OpSub, plan.Const(0), v.x)
 	switch {
 	case v.isFloat():
-		return unless(v.x, reasonComputed)
-	case o.code == opNeg:
+		return unless(v.x, plan.NotComputable)
+	case o.Code == dwarfop.Neg:
 		return negated
-	case o.code == opNot:
+	case o.Code == dwarfop.Not:
 		return plan.Binary(plan.OpXor, v.x, plan.Const(^uint64(0)))
-	case o.code == opPlusUconst:
-		return v.x.Plus(int64(o.a))
+	case o.Code == dwarfop.PlusUconst:
+		return v.x.Plus(int64(o.A))
 	case v.unsigned():
 		return v.x
 	}
@@ -145,8 +143,8 @@ func unary(o op, v operand) *plan.Expr {
 }
 
 var plainOps = [...]plan.Op{
-	opAnd: plan.OpAnd, opMinus: plan.OpSub, opMul: plan.OpMul, opOr: plan.OpOr,
-	opPlus: plan.OpAdd, opXor: plan.OpXor, opEq: plan.OpEq, opNe: plan.OpNe,
+	dwarfop.And: plan.OpAnd, dwarfop.Minus: plan.OpSub, dwarfop.Mul: plan.OpMul, dwarfop.Or: plan.OpOr,
+	dwarfop.Plus: plan.OpAdd, dwarfop.Xor: plan.OpXor, dwarfop.Eq: plan.OpEq, dwarfop.Ne: plan.OpNe,
 }
 
 // binaryOp follows DWARF 5, section 2.5.1.4: the generic type divides and
@@ -157,26 +155,26 @@ func binaryOp(code byte, a, b operand) *plan.Expr {
 		divide, less, atMost = plan.OpDivU, plan.OpLtU, plan.OpLeU
 	}
 	switch code {
-	case opDiv:
+	case dwarfop.Div:
 		return plan.Binary(divide, a.x, b.x)
-	case opMod:
+	case dwarfop.Mod:
 		if a.typ != nil && a.typ.Signed {
 			return plan.Binary(plan.OpSub, a.x, plan.Binary(plan.OpMul, plan.Binary(divide, a.x, b.x), b.x))
 		}
 		return plan.Binary(plan.OpModU, a.x, b.x)
-	case opShl, opShr, opShra:
+	case dwarfop.Shl, dwarfop.Shr, dwarfop.Shra:
 		return shift(code, a, b.x)
-	case opLt:
+	case dwarfop.Lt:
 		return plan.Binary(less, a.x, b.x)
-	case opGt:
+	case dwarfop.Gt:
 		return plan.Binary(less, b.x, a.x)
-	case opLe:
+	case dwarfop.Le:
 		return plan.Binary(atMost, a.x, b.x)
-	case opGe:
+	case dwarfop.Ge:
 		return plan.Binary(atMost, b.x, a.x)
 	}
 	if int(code) >= len(plainOps) || plainOps[code] == plan.OpConst {
-		return plan.Unavailable(reasonDamaged)
+		return plan.Unavailable(plan.DamagedDebugInfo)
 	}
 	return plan.Binary(plainOps[code], a.x, b.x)
 }
@@ -185,13 +183,13 @@ func binaryOp(code byte, a, b operand) *plan.Expr {
 func shift(code byte, a operand, count *plan.Expr) *plan.Expr {
 	x := a.x
 	if a.typ != nil && a.typ.Size > 0 {
-		x = x.Extend(8*int(a.typ.Size), code == opShra)
+		x = x.Extend(8*int(a.typ.Size), code == dwarfop.Shra)
 	}
 	op, overflow := plan.OpShl, plan.Const(0)
 	switch code {
-	case opShr:
+	case dwarfop.Shr:
 		op = plan.OpShrU
-	case opShra:
+	case dwarfop.Shra:
 		op, overflow = plan.OpShrS, plan.Binary(plan.OpShrS, x, plan.Const(wordBits-1))
 	}
 	if x.Op == plan.OpUnavailable {

@@ -109,7 +109,7 @@ func (f *frame) enterBy(signature abi.Signature) []place {
 	for i, slot := range signature.Params {
 		switch {
 		case trusted && i == conflict:
-			described[i] = missing(reasonUnproven)
+			described[i] = missing(plan.Uncertain)
 		case trusted && i < conflict && slot.Known:
 			described[i] = f.used(slot, passed[i], described[i])
 		case !f.unit.gcc:
@@ -153,7 +153,7 @@ func (f *frame) used(slot abi.Slot, passed, described place) place {
 func (f *frame) asPassed(slot abi.Slot, described place) place {
 	for i, c := range described {
 		if c.word != nil && isChanged(c.word) {
-			described[i].word = plan.Unavailable(reasonUnproven)
+			described[i].word = plan.Unavailable(plan.Uncertain)
 		}
 	}
 	if convention := f.convention(); slot.Indirect || convention != conventionNormal && convention != conventionNoCall {
@@ -206,7 +206,7 @@ func (c piece) origin() (origin, bool) {
 	}
 	switch x.Op {
 	case plan.OpUnavailable:
-		return origin{}, x.Reason == reasonVector
+		return origin{}, x.Reason == plan.InVectorRegister
 	case plan.OpLoad:
 		base, offset := split(x.Memory.Addr)
 		return origin{base, true, 8*(offset+int64(x.K)) + bit}, true

@@ -15,7 +15,7 @@ type exit struct {
 	// fast says that the return address has been taken off the stack.
 	fast bool
 	// blind, unless empty, is why nothing that the call produces can be read.
-	blind string
+	blind plan.Reason
 }
 
 // largestCarried is the size of the largest parameter that is kept for the exit.
@@ -62,7 +62,7 @@ func (x *exit) result() (object, bool) {
 	if f.described() {
 		o, ok = f.lang.result(x)
 	} else if f.isRustSymbol() {
-		o.at = missing(reasonUnproven)
+		o.at = missing(plan.Uncertain)
 	}
 	if x.blind != "" {
 		o.at = missing(x.blind)
@@ -82,9 +82,9 @@ func (x *exit) resultBy(convention func() abi.Slot) (object, bool) {
 	}
 	switch slot := convention(); {
 	case !slot.Known:
-		o.at = missing(reasonUnproven)
+		o.at = missing(plan.Uncertain)
 	case !f.keepsResult(slot):
-		o.at = missing(reasonResult)
+		o.at = missing(plan.ResultDropped)
 	case !slot.Indirect:
 		o.at = x.slot(slot, x.stackPointer())
 	case f.AtEntry && (!f.Clone || !f.unit.gcc):
@@ -92,7 +92,7 @@ func (x *exit) resultBy(convention func() abi.Slot) (object, bool) {
 	case !f.mayBeRewritten() && f.machine.ResultAddress == f.machine.Args[0]:
 		o.at = inMemory(x.reg(f.machine.Results[0]))
 	default:
-		o.at = missing(reasonUnproven)
+		o.at = missing(plan.Uncertain)
 	}
 	return o, true
 }
@@ -101,7 +101,7 @@ func (p place) addressOrMissing() *plan.Expr {
 	if address := p.address(); address != nil {
 		return address
 	}
-	return plan.Unavailable(reasonUnproven)
+	return plan.Unavailable(plan.Uncertain)
 }
 
 // keepsResult reports whether the function still returns what its source does.

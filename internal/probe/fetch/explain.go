@@ -13,6 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
@@ -154,21 +155,21 @@ func (e *evaluator) noMember(o object, x *spec.Expr) *fault {
 }
 
 // missingNote says, before the run, that a value will be missing.
-func (f *frame) missingNote(v spec.Value, reason string) string {
+func (f *frame) missingNote(v spec.Value, reason plan.Reason) string {
 	where := f.probe.Text[f.probe.Location.Start:f.probe.Location.End]
 	if here := f.position(); here.Line > 0 && f.probe.Location.Kind != spec.AtLine {
 		where = fmt.Sprintf("%s:%d", path.Base(here.File), here.Line)
 	}
 	name := f.probe.Text[v.Expr.Start:v.Expr.End]
 	note := fmt.Sprintf("%q cannot be read at %s: %s", name, where, reason)
-	if reason == reasonOptimized {
+	if reason == plan.OptimizedOut {
 		note = fmt.Sprintf("%q is optimized out at %s", name, where)
 	}
 	root := v.Expr
 	for root.X != nil {
 		root = root.X
 	}
-	if reason == reasonUntyped {
+	if reason == plan.TypeNotDescribed {
 		return note + "; a cast or a format, such as :s32, says how to read it"
 	}
 	if local := f.lookup(root.Name); local != nil && root.Op == spec.OpVariable && !local.result && !f.locate(local).at.isWhole(local.typ.Size) {

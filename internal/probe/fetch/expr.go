@@ -227,9 +227,9 @@ func (e *evaluator) argument(x *spec.Expr) (object, *fault) {
 	o := object{typ: rawType, at: f.source(source, f.sp())}
 	switch {
 	case !f.atFirstInstruction() || f.inlined():
-		o.at = missing(reasonNotEntry)
+		o.at = missing(plan.NotAtEntry)
 	case !ok:
-		o.at = missing(reasonUnproven)
+		o.at = missing(plan.Uncertain)
 	default:
 		o.typ = f.typeAt(o.at)
 	}
@@ -276,7 +276,7 @@ func (e *evaluator) bitsOf(o object) *plan.Expr {
 		bits = 1
 	}
 	if bits <= 0 {
-		return plan.Unavailable(reasonUntyped)
+		return plan.Unavailable(plan.TypeNotDescribed)
 	}
 	return e.number(o.at, min(bits, wordBits), o.typ.Signed)
 }

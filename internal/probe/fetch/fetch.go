@@ -157,9 +157,11 @@ func (p *Planner) Return(entry Point, fast bool) (*Call, error) {
 
 // Blind returns the reading for an exit at which the call's work is not yet
 // done, so that its results are missing for the reason given.
-func (c *Call) Blind(reason string) Reading { return c.planner.call(c.entry, false, reason).atExit }
+func (c *Call) Blind(reason plan.Reason) Reading {
+	return c.planner.call(c.entry, false, reason).atExit
+}
 
-func (p *Planner) call(entry Point, fast bool, blind string) *site {
+func (p *Planner) call(entry Point, fast bool, blind plan.Reason) *site {
 	s := &site{entry: p.frameAt(entry)}
 	s.exit = &exit{frame: s.entry, reader: newReader(p), fast: fast, blind: blind}
 	s.addValues()
@@ -196,7 +198,7 @@ func (p *Planner) Unknown() error {
 // fault is why an expression makes no sense at a point.
 type fault struct {
 	at     spec.Span
-	reason string // short, for the missing value
+	reason plan.Reason // short, for the missing value
 	// explain gives the error's text. Suggestions are slow, and seldom wanted.
 	explain func() string
 	plain   bool // the text needs no carets
@@ -204,7 +206,7 @@ type fault struct {
 
 func faultf(at spec.Span, format string, args ...any) *fault {
 	message := fmt.Sprintf(format, args...)
-	return &fault{at: at, reason: message, explain: func() string { return message }}
+	return &fault{at: at, reason: plan.Reason(message), explain: func() string { return message }}
 }
 
 // record notes the outcome of trying an expression. Of several faults, the one
@@ -228,20 +230,3 @@ func (p *Planner) callFrames() *cfi.Table {
 	}
 	return p.frames
 }
-
-// The reasons for a missing value that are known before the run.
-const (
-	reasonOptimized = "optimized out"
-	reasonVector    = "in a vector register"
-	reasonUnwritten = "not stored yet"
-	reasonUnset     = "not set yet"
-	reasonUnproven  = "location not certain"
-	reasonResult    = "result may be optimized away"
-	reasonTooLarge  = "too large; name a part of it"
-	reasonTooMuch   = "too much to read at one place"
-	reasonUntyped   = "type not described"
-	reasonDamaged   = "damaged debug information"
-	reasonRange     = "index out of range"
-	reasonInvalid   = "invalid variant"
-	reasonNotEntry  = "known only at a function's entry"
-)

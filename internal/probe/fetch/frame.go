@@ -9,6 +9,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -302,7 +303,7 @@ func (f *frame) register(r addr.Reg) *plan.Expr {
 func (f *frame) complete(r addr.Reg) *plan.Expr {
 	offset, ok := f.inFrame(r)
 	if !ok || offset <= abi.Realigned/2 && !f.atFirstInstruction() {
-		return plan.Unavailable(reasonUnwritten)
+		return plan.Unavailable(plan.NotStoredYet)
 	}
 	return f.frameAddress().Plus(offset - f.machine.ReturnAddress)
 }
@@ -311,7 +312,7 @@ func (f *frame) frameBase() *plan.Expr {
 	attr := f.outer.Attr(dwarf.AttrFrameBase)
 	expr, _ := f.locationHere(attr)
 	fp := f.machine.Arch.FP()
-	if len(expr) == 1 && expr[0] == opReg0+byte(fp) && !f.atFirstInstruction() && f.rules() != nil && f.rules().CFA.Reg != fp {
+	if ops := dwarfop.Of(expr, attr.Unit()); ops.Is(dwarfop.Regx) && ops[0].A == uint64(fp) && !f.atFirstInstruction() && f.rules() != nil && f.rules().CFA.Reg != fp {
 		return f.complete(fp)
 	}
 	if attr.Class() == debuginfo.ClassList && f.atFirstInstruction() { // Such a list follows the prologue.

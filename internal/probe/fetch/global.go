@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -83,7 +84,7 @@ func sameVariable(a, b debuginfo.DIE) bool {
 	if location == nil { // A header's constant is in every unit.
 		return a.Origin().Decl() == b.Origin().Decl()
 	}
-	return location[0] == opAddr && slices.Equal(location, b.Attr(dwarf.AttrLocation).Block())
+	return location[0] == dwarfop.Addr && slices.Equal(location, b.Attr(dwarf.AttrLocation).Block())
 }
 
 func (f *frame) globalsNamed(key globalKey) []debuginfo.DIE {

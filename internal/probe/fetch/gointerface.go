@@ -88,8 +88,8 @@ func (i goInterface) member(e *evaluator, name string) (found object, ok bool) {
 			address = plan.Select(matches, m.at.address(), address)
 		}
 	}
-	if found.at = inMemory(plan.Select(i.table, address, plan.Unavailable(plan.ReasonNull))); direct {
-		found.at = inWord(plan.Select(i.table, word, plan.Unavailable(plan.ReasonNull)))
+	if found.at = inMemory(plan.Select(i.table, address, plan.Unavailable(plan.NullPointer))); direct {
+		found.at = inWord(plan.Select(i.table, word, plan.Unavailable(plan.NullPointer)))
 	}
 	return found, ok
 }
@@ -114,7 +114,7 @@ func (i goInterface) shape(e *evaluator, room allowance) plan.Shape {
 		e.apart(func() { content.Default = e.basicContent(descriptor, data, room) })
 	} else if isEmpty { // An address must not pass for a number or a string.
 		pointer := plan.Case{When: uint64(reflect.Pointer), Shape: hex(data)}
-		content.Default = plan.Switch{X: e.kindOf(descriptor), Cases: []plan.Case{pointer}, Default: plan.Missing{Reason: reasonTooLarge}}
+		content.Default = plan.Switch{X: e.kindOf(descriptor), Cases: []plan.Case{pointer}, Default: plan.Missing{Reason: plan.TooLarge}}
 	}
 	likely := known.likely(i.typ.Name, isEmpty)
 	for n, name := range likely {
@@ -149,14 +149,14 @@ func (e *evaluator) dynamicContent(t goType, data *plan.Expr, room allowance) pl
 	if o.at.address() != nil && o.typ.IsRecord() && e.view(o) == nil { // That, too, follows a pointer.
 		return e.follow(data, o, room)
 	}
-	return asSentence(e.shape(o, room), errorFormats[name])
+	return asFormatted(e.shape(o, room), errorFormats[name])
 }
 
-// asSentence gives the shape of a pointer to an error its text, if the format fits.
-func asSentence(shape plan.Shape, format string) plan.Shape {
+// asFormatted gives the shape of a pointer to an error its text, if the format fits.
+func asFormatted(shape plan.Shape, format string) plan.Shape {
 	pointer, _ := shape.(plan.Switch)
 	if members, ok := pointer.Default.(plan.Struct); ok && format != "" && len(members.Members) == strings.Count(format, "%") {
-		pointer.Default = plan.Sentence{Struct: members, Format: format}
+		pointer.Default = plan.Formatted{Struct: members, Format: format}
 		return pointer
 	}
 	return shape

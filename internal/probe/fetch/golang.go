@@ -101,7 +101,7 @@ func (golang) enter(f *frame) []place {
 	signature, ok := f.signatureOfGo()
 	places := make([]place, len(f.params()))
 	for i := range places {
-		if places[i] = missing(reasonUnproven); ok {
+		if places[i] = missing(plan.Uncertain); ok {
 			places[i] = f.slot(signature.Params[i], f.sp())
 		}
 	}
@@ -115,7 +115,7 @@ func (golang) result(x *exit) (object, bool) {
 	var parts []object
 	var names []string
 	for i, v := range x.frame.results() {
-		part := object{typ: v.typ, at: missing(reasonUnproven)}
+		part := object{typ: v.typ, at: missing(plan.Uncertain)}
 		if ok {
 			part.at = x.slot(signature.Results[i], x.stackPointer())
 		}

@@ -33,7 +33,7 @@ func (m moved) register(r addr.Reg) *plan.Expr {
 	case r == m.machine.Arch.FP():
 		return m.frame.register(r)
 	}
-	return plan.Unavailable(reasonOptimized)
+	return plan.Unavailable(plan.OptimizedOut)
 }
 
 // addLater fills the gaps in the places of the parameters at the entry.
@@ -84,7 +84,7 @@ func (f *frame) followBack(v *variable, l debuginfo.Location) place {
 	p = env.filled(p, v.typ.Size)
 	for i, c := range p {
 		if c.word != nil && isChanged(c.word) {
-			p[i].word = plan.Unavailable(reasonOptimized)
+			p[i].word = plan.Unavailable(plan.OptimizedOut)
 		}
 	}
 	return p

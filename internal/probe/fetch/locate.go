@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -18,7 +19,7 @@ func (f *frame) locate(v *variable) object {
 	case v.param:
 		o.at = f.followAddress(v, f.parameter(v, false))
 	case f.isUnset(v):
-		o.at = missing(reasonUnset)
+		o.at = missing(plan.NotSetYet)
 	case f.Go && f.AtEntry && v.die.Has(attrGoClosureOffset):
 		o.at = f.captured(v)
 	default:
@@ -54,7 +55,7 @@ func (f *frame) placeIn(env environment, die debuginfo.DIE) place {
 	location := die.Attr(dwarf.AttrLocation)
 	if !location.Valid() {
 		if known := die.Inherited(dwarf.AttrConstValue); f.isPartialConstant(die, known) {
-			return missing(reasonUnproven)
+			return missing(plan.Uncertain)
 		} else if known.Valid() {
 			return constantValue(known)
 		}
@@ -88,9 +89,9 @@ func constantValue(v debuginfo.Value) place {
 
 // isStatic reports whether a location is the same in every frame.
 func isStatic(location debuginfo.Value) bool {
-	ops, _ := decode(location.Block(), location.Unit())
-	return len(ops) > 0 && !slices.ContainsFunc(ops, func(o op) bool {
-		return o.code == opRegx || o.code == opBregx || o.code == opFbreg || o.code == opCallFrameCFA || o.code >= opImplicitPointer && o.code != opAddrx && o.code != opConstx
+	ops := dwarfop.Of(location.Block(), location.Unit())
+	return len(ops) > 0 && !slices.ContainsFunc(ops, func(o dwarfop.Op) bool {
+		return o.Code == dwarfop.Regx || o.Code == dwarfop.Bregx || o.Code == dwarfop.Fbreg || o.Code == dwarfop.CallFrameCFA || o.Code >= dwarfop.ImplicitPointer && o.Code != dwarfop.Addrx && o.Code != dwarfop.Constx
 	})
 }
 
@@ -102,7 +103,7 @@ func (v *variable) isStatic() bool {
 func (f *frame) valueOf(die debuginfo.DIE) *plan.Expr {
 	typ := f.table().Of(die.Type())
 	if typ.Size <= 0 || typ.Size > wordSize || f.references >= maxReferences {
-		return plan.Unavailable(reasonOptimized)
+		return plan.Unavailable(plan.OptimizedOut)
 	}
 	f.references++
 	defer func() { f.references-- }()
@@ -114,7 +115,7 @@ func (f *frame) valueOf(die debuginfo.DIE) *plan.Expr {
 		}
 	}
 	if f.atFirstInstruction() && !isStatic(die.Attr(dwarf.AttrLocation)) && die.Attr(dwarf.AttrLocation).Class() == debuginfo.ClassBlock {
-		return plan.Unavailable(reasonUnset)
+		return plan.Unavailable(plan.NotSetYet)
 	}
 	return f.number(f.placeOf(die), 8*typ.Size, typ.Signed)
 }

@@ -61,7 +61,7 @@ func inMemory(address *plan.Expr) place {
 	return place{{size: endless, address: address}}
 }
 
-func missing(reason string) place { return inWord(plan.Unavailable(reason)) }
+func missing(reason plan.Reason) place { return inWord(plan.Unavailable(reason)) }
 
 // constant returns the place of bytes that the debug information holds.
 func constant(data []byte) place {
@@ -109,8 +109,8 @@ func (p place) address() *plan.Expr {
 }
 
 // reason returns why none of the first size bits can be read, or nothing.
-func (p place) reason(size int64) string {
-	reason := reasonOptimized
+func (p place) reason(size int64) plan.Reason {
+	reason := plan.OptimizedOut
 	for _, c := range p {
 		switch {
 		case c.start >= size:
@@ -124,7 +124,7 @@ func (p place) reason(size int64) string {
 }
 
 // only returns the place, made unavailable unless cond holds.
-func (p place) only(cond *plan.Expr, reason string) place {
+func (p place) only(cond *plan.Expr, reason plan.Reason) place {
 	guarded := make(place, len(p))
 	for i, c := range p {
 		if c.address != nil {
@@ -154,7 +154,7 @@ func (r *reader) number(p place, n int64, signed bool) *plan.Expr {
 	}
 	switch {
 	case x == nil || done < n && x.Op != plan.OpUnavailable:
-		return plan.Unavailable(reasonOptimized)
+		return plan.Unavailable(plan.OptimizedOut)
 	case signed:
 		return x.Extend(int(n), true)
 	}

@@ -113,7 +113,7 @@ func (f *frame) avoidPostponed(reading Reading) Reading {
 				distance = plan.Const(0)
 			}
 			overlaps := plan.Binary(plan.OpLtU, distance.Plus(offset+size-1-s.offset), plan.Const(uint64(size+s.size-1)))
-			x = plan.Select(overlaps, plan.Unavailable(reasonUnwritten), x)
+			x = plan.Select(overlaps, plan.Unavailable(plan.NotStoredYet), x)
 		}
 		return x
 	}

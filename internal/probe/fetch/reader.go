@@ -46,7 +46,7 @@ func newReader(p *Planner) *reader { return &reader{machine: p.machine, target: 
 func (r *reader) reg(reg addr.Reg) *plan.Expr {
 	switch {
 	case !r.target.CanRead(r.machine.Arch, reg):
-		return plan.Unavailable(reasonVector)
+		return plan.Unavailable(plan.InVectorRegister)
 	case reg >= addr.MaxRegs:
 		return plan.Reg(reg)
 	case r.regs[reg] == nil:
@@ -81,11 +81,11 @@ func (r *reader) load(address *plan.Expr, size int64) *plan.Expr {
 	base, offset := split(address)
 	b := r.blockFor(base, offset)
 	if b == nil {
-		return plan.Unavailable(reasonTooMuch)
+		return plan.Unavailable(plan.TooMuchToRead)
 	}
 	if more := int(offset-b.start+size) - b.memory.Size; more > 0 {
 		if r.bytes+more > plan.MaxSiteBytes {
-			return plan.Unavailable(reasonTooMuch)
+			return plan.Unavailable(plan.TooMuchToRead)
 		}
 		r.bytes += more
 		b.memory.Size += more

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -75,8 +76,7 @@ func rustOptimized(u *debuginfo.Unit) bool {
 				}
 			case tag == dwarf.TagFormalParameter:
 				for _, l := range child.Attr(dwarf.AttrLocation).Locations() {
-					ops, _ := decode(l.Expr, u)
-					if sampled++; slices.ContainsFunc(ops, func(o op) bool { return o.code == opRegx || o.code == opStackValue }) {
+					if sampled++; dwarfop.Of(l.Expr, u).Has(dwarfop.Regx, dwarfop.StackValue) {
 						return true
 					}
 				}

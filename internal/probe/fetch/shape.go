@@ -111,7 +111,7 @@ func (e *evaluator) text(address, length *plan.Expr, terminated bool) plan.Shape
 	}
 	most = e.share(most)
 	if address.Op != plan.OpUnavailable && !e.spend(most) {
-		return plan.Missing{Reason: reasonTooMuch}
+		return plan.Missing{Reason: plan.TooMuchToRead}
 	}
 	return plan.String{Addr: address, Max: most, Len: length, Terminated: terminated}
 }
@@ -129,7 +129,7 @@ func (e *evaluator) chars(at place, length *plan.Expr) plan.Shape {
 		n = int64(length.K)
 	}
 	if n > largestFollowed || n < 0 {
-		return plan.Missing{Reason: reasonOptimized}
+		return plan.Missing{Reason: plan.OptimizedOut}
 	}
 	chars := plan.Chars{Len: int(n)}
 	for i := int64(0); i < n; i += wordSize {
@@ -141,7 +141,7 @@ func (e *evaluator) chars(at place, length *plan.Expr) plan.Shape {
 
 func (e *evaluator) shape(o object, room allowance) plan.Shape {
 	if room.nesting > maxNesting {
-		return plan.Missing{Reason: reasonTooLarge}
+		return plan.Missing{Reason: plan.TooLarge}
 	}
 	if o.parts != nil {
 		return e.tuple(o.parts, room)
@@ -170,7 +170,7 @@ func (e *evaluator) shape(o object, room allowance) plan.Shape {
 			{Name: "im", Shape: e.scalar(object{typ: half, at: o.at.from(half.Size)}, room.format)},
 		}}
 	case types.Void, types.Func:
-		return plan.Missing{Reason: reasonUntyped}
+		return plan.Missing{Reason: plan.TypeNotDescribed}
 	}
 	return e.scalar(o, room.format)
 }
@@ -219,7 +219,7 @@ func (e *evaluator) wide(o object, format spec.FormatKind) plan.Shape {
 	high := int64(wordBits)
 	switch {
 	case o.typ.Size != 2*wordSize:
-		return plan.Missing{Reason: reasonTooLarge}
+		return plan.Missing{Reason: plan.TooLarge}
 	case format == spec.AsHex:
 		w.Format = plan.Hex128
 	case o.typ.Kind == types.Opaque:
@@ -315,16 +315,16 @@ func (e *evaluator) record(o object, room allowance) plan.Shape {
 	fields := e.frame.fieldsOf(o.typ)
 	switch {
 	case o.typ.Size < 0 && len(fields) == 0:
-		return plan.Missing{Reason: reasonUntyped}
+		return plan.Missing{Reason: plan.TypeNotDescribed}
 	case len(fields) > max(room.nodes, 1) && room.nesting > 1:
-		return plan.Missing{Reason: reasonTooLarge}
+		return plan.Missing{Reason: plan.TooLarge}
 	}
 	var s plan.Struct
 	limit := e.spent + room.nodes
 	for i, f := range fields {
 		if i == max(room.nodes, 1) {
 			more := strconv.Itoa(len(fields)-i) + " more members; name them to see them"
-			s.Members = append(s.Members, plan.Member{Name: "...", Shape: plan.Missing{Reason: more}})
+			s.Members = append(s.Members, plan.Member{Name: "...", Shape: plan.Missing{Reason: plan.Reason(more)}})
 			break
 		}
 		shape := e.shape(e.fieldOf(o, f), room.inner(limit-e.spent, len(fields)-i))
@@ -378,7 +378,7 @@ func (e *evaluator) list(s sequence, room allowance) plan.Shape {
 		// Only as much is copied as there is: what follows may not be mapped.
 		size := int(min(count*s.elem.Size, largestCopy))
 		if !e.spend(size) {
-			return plan.Missing{Reason: reasonTooMuch}
+			return plan.Missing{Reason: plan.TooMuchToRead}
 		}
 		length := plan.Binary(plan.OpMul, s.length, plan.Const(uint64(s.elem.Size)))
 		s.at = place{{size: endless, address: address, copied: &plan.Memory{Addr: address, Size: size, Len: length}}}

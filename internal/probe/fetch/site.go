@@ -101,7 +101,7 @@ func (s *site) addExpression(v spec.Value) {
 }
 
 // add appends a field, and returns the reason if it is known to be missing.
-func (s *site) add(field event.Field, shape plan.Shape, atExit bool) string {
+func (s *site) add(field event.Field, shape plan.Shape, atExit bool) plan.Reason {
 	field.Class = classOf(shape)
 	reason := missingReason(shape)
 	if reason != "" {
@@ -137,7 +137,7 @@ func (s *site) addResult() {
 	}
 	if result, ok := s.exit.result(); ok {
 		if unasked {
-			result.at = missing(reasonUnproven)
+			result.at = missing(plan.Uncertain)
 		}
 		s.addObject("$retval", result, spec.Value{}, true)
 		s.Fields[len(s.Fields)-1].Result = true
@@ -170,28 +170,13 @@ func (s *site) mentionsExit(x *spec.Expr) bool {
 }
 
 // missingReason returns why a shape can never have a value, or nothing.
-func missingReason(shape plan.Shape) string {
-	var needs []*plan.Expr
-	switch s := shape.(type) {
-	case plan.Missing:
-		return s.Reason
-	case plan.Number:
-		needs = []*plan.Expr{s.X}
-	case plan.Enum:
-		needs = []*plan.Expr{s.X}
-	case plan.Wide:
-		needs = []*plan.Expr{s.Lo, s.Hi}
-	case plan.String:
-		needs = []*plan.Expr{s.Addr, s.Len}
-	case plan.Chars:
-		needs = s.Words
-	case plan.List:
-		needs = []*plan.Expr{s.Len}
-	case plan.Switch:
-		needs = []*plan.Expr{s.X}
+func missingReason(shape plan.Shape) plan.Reason {
+	if missing, ok := shape.(plan.Missing); ok {
+		return missing.Reason
 	}
+	needs, _ := plan.Parts(shape)
 	for _, x := range needs {
-		if x != nil && x.Op == plan.OpUnavailable {
+		if x.Op == plan.OpUnavailable {
 			return x.Reason
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -48,7 +49,7 @@ func (f *frame) parameter(v *variable, onStack bool) place {
 	case !checked:
 		return p
 	case everywhere && f.atFirstInstruction() && len(p) > 0 && p[0].word != nil && p[0].word.Op == plan.OpReg && !f.optimized():
-		return missing(reasonUnwritten) // The prologue moves a "register" parameter there.
+		return missing(plan.NotStoredYet) // The prologue moves a "register" parameter there.
 	}
 	return s.filled(p, v.typ.Size)
 }
@@ -58,9 +59,9 @@ func (f *frame) parameter(v *variable, onStack bool) place {
 func (f *frame) lastingSlot(s slotted, v *variable) place {
 	location := v.die.Attr(dwarf.AttrLocation)
 	for _, l := range location.Locations() {
-		ops, _ := decode(l.Expr, location.Unit())
-		if len(ops) == 2 && ops[0].code == opBregx && ops[1].code == opDeref && !f.inlined() {
-			if _, inFrame := f.frameOffset(f.register(addr.Reg(ops[0].a))); inFrame {
+		ops := dwarfop.Of(l.Expr, location.Unit())
+		if ops.Is(dwarfop.Bregx, dwarfop.Deref) && !f.inlined() {
+			if _, inFrame := f.frameOffset(f.register(addr.Reg(ops[0].A))); inFrame {
 				return f.evaluate(s, l.Expr, location.Unit())
 			}
 		}
@@ -88,7 +89,7 @@ func (f *frame) throughAddress(v *variable, p place) place {
 	case f.optimized() && !f.mentions(offset, v.typ.Size):
 		return nil
 	case f.lang == language(rust{}) && f.mangled() && v.typ.Size > wordSize: // repr(C), which is not recorded, may make it an address.
-		return missing(reasonUnproven)
+		return missing(plan.Uncertain)
 	}
 	return p
 }
@@ -101,9 +102,9 @@ func (f *frame) isIgnored(v *variable) bool {
 	}
 	location := v.die.Attr(dwarf.AttrLocation)
 	expr, _ := locationAt(location.Locations(), f.start, 0)
-	ops, _ := decode(expr, location.Unit())
-	return len(ops) == 1 && ops[0].code == opBregx && slices.Contains(f.machine.Args, addr.Reg(ops[0].a)) &&
-		!slices.Contains(f.prologue().Reads, abi.Source{Reg: addr.Reg(ops[0].a)})
+	ops := dwarfop.Of(expr, location.Unit())
+	return ops.Is(dwarfop.Bregx) && slices.Contains(f.machine.Args, addr.Reg(ops[0].A)) &&
+		!slices.Contains(f.prologue().Reads, abi.Source{Reg: addr.Reg(ops[0].A)})
 }
 
 // mentions reports whether any of the function's instructions refers to part of the caller's frame.
@@ -145,7 +146,7 @@ func (s slotted) filled(p place, size int64) place {
 		default:
 			part = s.afterStores(part, offset, n)
 		}
-		if inCaller && part.reason(endless) != "" && part.reason(endless) != reasonVector {
+		if inCaller && part.reason(endless) != "" && part.reason(endless) != plan.InVectorRegister {
 			corrected = append(corrected, c)
 		} else {
 			corrected = corrected.put(c.start, c.size, part)
@@ -177,14 +178,14 @@ func firstStores(stores []abi.Store, offset, size int64, visit func(at, n int64,
 // beforeStores returns where the bytes of a slot are at the function's entry.
 func (f *frame) beforeStores(offset, size int64) place {
 	if f.inlined() {
-		return missing(reasonUnwritten)
+		return missing(plan.NotStoredYet)
 	}
 	var p place
 	firstStores(f.prologue().Stores, offset, size, func(at, n int64, store *abi.Store) {
 		p = p.put(8*at, 8*n, f.copiedBy(store, offset+at))
 	})
 	if size > largestFollowed || size < 0 {
-		return missing(reasonUnwritten)
+		return missing(plan.NotStoredYet)
 	}
 	return p
 }
@@ -192,11 +193,11 @@ func (f *frame) beforeStores(offset, size int64) place {
 // copiedBy returns the place from which a store, which may be nil, fills the frame at an offset.
 func (f *frame) copiedBy(store *abi.Store, offset int64) place {
 	if store == nil || store.Copied <= offset-store.At {
-		return missing(reasonUnwritten)
+		return missing(plan.NotStoredYet)
 	}
 	skip := offset - store.At
 	copied := 8 * (store.Copied - skip)
-	return f.source(store.From, f.sp()).slice(8*skip, copied).put(copied, endless, missing(reasonUnwritten))
+	return f.source(store.From, f.sp()).slice(8*skip, copied).put(copied, endless, missing(plan.NotStoredYet))
 }
 
 // beforeCopies returns where a parameter is at the start of a copy that was
@@ -209,7 +210,7 @@ func (s slotted) beforeCopies(slot place, size int64) place {
 	}
 	ahead := f.machine.FollowWithin(f.module.ELF().At(f.PC), addr.Reg(base.K))
 	if f.startsEarly(ahead) {
-		return missing(reasonUnwritten)
+		return missing(plan.NotStoredYet)
 	}
 	header := []int{0, f.Function.Call().Line, f.Function.Decl().Line}
 	for _, v := range f.params() {
@@ -226,13 +227,13 @@ func (s slotted) beforeCopies(slot place, size int64) place {
 		stores = stores[:end]
 	}
 	if size > largestFollowed || size < 0 || slices.ContainsFunc(stores, func(s abi.Store) bool { return s.Size == 0 && s.At == offset }) {
-		return missing(reasonUnwritten)
+		return missing(plan.NotStoredYet)
 	}
 	var p place
 	firstStores(stores, offset, size, func(at, n int64, store *abi.Store) {
 		part := slot.from(at)
 		if store != nil && afterCall(*store) { // That call is to memcpy, for a large parameter.
-			part = missing(reasonUnwritten)
+			part = missing(plan.NotStoredYet)
 		} else if store != nil {
 			part = f.copiedBy(store, offset+at)
 		}
@@ -257,7 +258,7 @@ func (f *frame) startsEarly(ahead *abi.Prologue) bool {
 func (f *frame) afterStores(slot place, offset, size int64) place {
 	optimized := f.optimized()
 	if f.inlined() && !f.IsLine {
-		return missing(reasonUnwritten)
+		return missing(plan.NotStoredYet)
 	}
 	passed := func(s *abi.Store) bool { return uint64(s.Done) <= uint64(f.PC-f.start) }
 	var p place
@@ -265,7 +266,7 @@ func (f *frame) afterStores(slot place, offset, size int64) place {
 	firstStores(f.prologue().Stores, offset, size, func(at, n int64, store *abi.Store) {
 		part := slot.from(at)
 		if store == nil && optimized || store != nil && !passed(store) {
-			part, complete = missing(reasonUnwritten), false
+			part, complete = missing(plan.NotStoredYet), false
 		}
 		touched = touched || store != nil
 		p = p.put(8*at, 8*n, part)

@@ -13,11 +13,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
-const (
-	reasonNoBlock  = "not yet used by this thread"
-	reasonNoThread = "thread-local storage not found"
-)
-
 // threadPointer returns the base of thread-local storage. Where the kernel's copy
 // may be left from before an exec, it is believed only if the thread's table
 // lists a first block just above it.
@@ -31,7 +26,7 @@ func (f *frame) threadPointer() *plan.Expr {
 	musl := f.word(inMemory(base.Plus(threads.MuslVector)), 0)
 	first := plan.Select(glibc, f.word(inMemory(glibc), 2*wordSize), f.word(inMemory(musl), wordSize))
 	current := plan.Binary(plan.OpLeU, plan.Binary(plan.OpSub, first, base.Plus(2*wordSize)), plan.Const(largestGap))
-	return plan.Select(current, base, plan.Unavailable(reasonNoThread))
+	return plan.Select(current, base, plan.Unavailable(plan.NoThreadStorage))
 }
 
 // threadBlock returns the address of this file's thread-local variables.
@@ -39,7 +34,7 @@ func (f *frame) threadBlock() *plan.Expr {
 	file := f.module.ELF()
 	segment, ok := file.Segment(elf.PT_TLS)
 	if !ok {
-		return plan.Unavailable(reasonNoThread)
+		return plan.Unavailable(plan.NoThreadStorage)
 	}
 	dynamic := file.Dynamic()
 	if file.Type == elf.ET_EXEC || dynamic.Flags1&elf.DF_1_PIE != 0 || dynamic.Interp != "" && dynamic.SOName == "" {
@@ -50,7 +45,7 @@ func (f *frame) threadBlock() *plan.Expr {
 	r := f.relocation("", elffile.RelocTLSStatic, elffile.RelocTLSModule, elffile.RelocTLSDesc)
 	switch {
 	case r == nil:
-		return plan.Unavailable(reasonNoThread)
+		return plan.Unavailable(plan.NoThreadStorage)
 	case r.Kind == elffile.RelocTLSModule:
 		return f.threadLocal(r)
 	}
@@ -129,7 +124,7 @@ func (f *frame) moduleBlock(module *plan.Expr, isCurrent func(generation *plan.E
 	// One that was allocated may be left from a library that has been unloaded.
 	found := entry(2 * wordSize)
 	block, allocated := f.word(found, 0), f.word(found, wordSize)
-	none := plan.Unavailable(reasonNoBlock)
+	none := plan.Unavailable(plan.NoThreadBlock)
 	current := plan.Select(allocated, isCurrent(f.word(inMemory(vector), 0)), plan.Const(1))
 	listed := plan.Binary(plan.OpLeU, module, f.word(inMemory(vector.Plus(-2*wordSize)), 0))
 	return plan.Select(listed, plan.Select(plan.Binary(plan.OpLtS, plan.Const(0), block), plan.Select(current, block, none), none), none)
@@ -142,13 +137,13 @@ func isMusl(library string) bool { return library == "libc.so" || strings.Contai
 func (f *frame) loaderGeneration() *plan.Expr {
 	r := f.relocation("__tls_get_addr", elffile.RelocJumpSlot, elffile.RelocGlobDat)
 	if r == nil || f.machine.Threads.Generation == nil {
-		return plan.Unavailable(reasonNoThread)
+		return plan.Unavailable(plan.NoThreadStorage)
 	}
 	start := string(f.machine.Threads.Generation)
 	code := f.afterLanding(f.load(f.address(r.At), wordSize))
 	operand := code.Plus(int64(len(start)))
 	address := plan.Binary(plan.OpAdd, operand.Plus(4), f.number(inMemory(operand), 32, true))
-	return plan.Select(f.holds(code, start), f.load(address, wordSize), plan.Unavailable(reasonNoBlock))
+	return plan.Select(f.holds(code, start), f.load(address, wordSize), plan.Unavailable(plan.NoThreadBlock))
 }
 
 // afterLanding passes over the landing pad that a function may start with.

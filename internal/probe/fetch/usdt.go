@@ -60,7 +60,7 @@ func operandType(size string) *types.Type {
 func (f *frame) operandPlace(text string) place {
 	o, ok := f.machine.Operand(text)
 	if !ok {
-		return missing("unsupported operand " + text)
+		return missing(plan.Reason("unsupported operand " + text))
 	}
 	if !o.Memory && o.Base.Size > 0 {
 		// The assembler names the register as the compiler saw it, which may be
@@ -71,7 +71,7 @@ func (f *frame) operandPlace(text string) place {
 	if o.Symbol != "" {
 		symbol, ok := f.operandSymbol(o.Symbol)
 		if !ok {
-			return missing("no symbol " + o.Symbol)
+			return missing(plan.Reason("no symbol " + o.Symbol))
 		}
 		x = symbol.Plus(o.Offset)
 	}

@@ -25,7 +25,7 @@ func (p *Planner) Variables(at Point) []Variable {
 	var all []Variable
 	add := func(name, kind string, o object) {
 		v := Variable{Name: name, Type: o.typ.String(), Kind: kind}
-		if v.Missing = o.at.reason(endless); v.Missing == "" || o.typ.Size == 0 {
+		if v.Missing = string(o.at.reason(endless)); v.Missing == "" || o.typ.Size == 0 {
 			v.Location, v.Missing = f.describe(o), ""
 		}
 		all = append(all, v)

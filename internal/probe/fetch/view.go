@@ -115,7 +115,7 @@ type arm struct {
 }
 
 func (c choice) shape(e *evaluator, room allowance) plan.Shape {
-	s := plan.Switch{X: c.tag, Default: plan.Missing{Reason: reasonInvalid}}
+	s := plan.Switch{X: c.tag, Default: plan.Missing{Reason: plan.InvalidVariant}}
 	limit := e.spent + room.nodes
 	for i, a := range c.arms {
 		var shape plan.Shape = plan.Word{Text: a.name}
@@ -145,9 +145,9 @@ func (c choice) open(a arm) object {
 			}
 		}
 	}
-	reason := "empty"
+	reason := plan.Reason("empty")
 	if a.name != "" {
-		reason = "not " + a.name
+		reason = plan.Reason("not " + a.name)
 	}
 	content := *a.content
 	content.at = content.at.only(picked, reason)

@@ -4,7 +4,7 @@ package plan
 // is unknown, and so is its negation. And is false if either side is, and Or is
 // true if either side is; otherwise an unknown side makes them unknown. An
 // event needs true, and an engine counts those that it drops as unknown.
-type Cond interface{ cond() }
+type Cond interface{ walk(*Rewriter) Cond }
 
 // NonZero holds if X is not zero.
 type NonZero struct{ X *Expr }
@@ -40,12 +40,3 @@ type Not struct{ A Cond }
 
 // Earlier is, at an exit, what A was at the call's entry.
 type Earlier struct{ A Cond }
-
-func (NonZero) cond() {}
-func (Equal) cond()   {}
-func (Less) cond()    {}
-func (Glob) cond()    {}
-func (And) cond()     {}
-func (Or) cond()      {}
-func (Not) cond()     {}
-func (Earlier) cond() {}

@@ -50,7 +50,7 @@ func (d *describer) say(text string) bool {
 func (d *describer) shape(s Shape) {
 	switch s := s.(type) {
 	case Missing:
-		d.say("<" + s.Reason + ">")
+		d.say("<" + string(s.Reason) + ">")
 	case Number:
 		d.expr(s.X, false)
 	case Enum:
@@ -74,7 +74,7 @@ func (d *describer) shape(s Shape) {
 	case List:
 		d.expr(s.Len, true)
 		d.series(" of [", "]", len(s.Elems), describeElems, func(i int) { d.shape(s.Elems[i]) })
-	case Sentence:
+	case Formatted:
 		d.shape(s.Struct)
 	case Tuple:
 		d.series("(", ")", len(s.Elems), len(s.Elems), func(i int) { d.shape(s.Elems[i]) })
@@ -176,7 +176,7 @@ func (d *describer) expr(x *Expr, operand bool) {
 	case x.Op == OpConst:
 		d.say(fmt.Sprintf("%#x", int64(x.K)))
 	case x.Op == OpUnavailable:
-		d.say("<" + x.Reason + ">")
+		d.say("<" + string(x.Reason) + ">")
 	case x.Op == OpReg:
 		d.say(d.arch.RegName(addr.Reg(x.K)))
 	case x.Op == OpAtEntry:

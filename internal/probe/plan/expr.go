@@ -13,7 +13,7 @@ type Expr struct {
 	K       uint64
 	Size    int     // OpLoad
 	Memory  *Memory // OpLoad
-	Reason  string  // OpUnavailable
+	Reason  Reason  // OpUnavailable
 }
 
 // Memory is a range of the target's memory that is copied in one piece. If its
@@ -66,7 +66,7 @@ const (
 func Const(k uint64) *Expr { return &Expr{Op: OpConst, K: k} }
 
 // Unavailable returns an expression that has no value, for the reason given.
-func Unavailable(reason string) *Expr { return &Expr{Op: OpUnavailable, Reason: reason} }
+func Unavailable(reason Reason) *Expr { return &Expr{Op: OpUnavailable, Reason: reason} }
 
 // Reg returns a register's value.
 func Reg(r addr.Reg) *Expr { return &Expr{Op: OpReg, K: uint64(r)} }
@@ -118,7 +118,7 @@ func Binary(op Op, a, b *Expr) *Expr {
 		if k, ok := op.Apply(a.K, b.K); ok {
 			return Const(k)
 		}
-		return Unavailable(ReasonDivision)
+		return Unavailable(DivisionByZero)
 	case op == OpSub:
 		return a.Plus(-int64(b.K))
 	case b.K == 0 && (op == OpAdd || OpOr <= op && op <= OpShrS):
@@ -143,13 +143,6 @@ func (x *Expr) Extend(bits int, signed bool) *Expr {
 	}
 	return Binary(OpAnd, x, Const(1<<bits-1))
 }
-
-// The reasons for which a value is missing that only a run can find.
-const (
-	ReasonNull       = "null pointer"
-	ReasonUnreadable = "unreadable memory"
-	ReasonDivision   = "division by zero"
-)
 
 // Apply computes a binary operation. It fails only on division by zero.
 func (op Op) Apply(a, b uint64) (uint64, bool) {

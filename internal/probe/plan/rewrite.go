@@ -18,7 +18,7 @@ type Rewriter struct {
 
 // Site rewrites every expression of a site.
 func (r *Rewriter) Site(s Site) Site {
-	s.Guard, s.Task, s.Fetches, s.Filter = r.Expr(s.Guard), r.Expr(s.Task), r.shapes(s.Fetches), r.cond(s.Filter)
+	s.Guard, s.Task, s.Fetches, s.Filter = r.Expr(s.Guard), r.Expr(s.Task), mapSlice(s.Fetches, r.shape), r.cond(s.Filter)
 	return s
 }
 
@@ -82,81 +82,16 @@ func (r *Rewriter) text(s String) String {
 	return s
 }
 
-func (r *Rewriter) shapes(shapes []Shape) []Shape { return mapSlice(shapes, r.shape) }
-
 func (r *Rewriter) shape(s Shape) Shape {
-	switch s := s.(type) {
-	case Number:
-		s.X = r.Expr(s.X)
-		return s
-	case Enum:
-		s.X = r.Expr(s.X)
-		return s
-	case Wide:
-		s.Lo, s.Hi = r.Expr(s.Lo), r.Expr(s.Hi)
-		return s
-	case String:
-		return r.text(s)
-	case Chars:
-		s.Words = mapSlice(s.Words, r.Expr)
-		return s
-	case Struct:
-		s.Members = mapSlice(s.Members, func(m Member) Member { return Member{m.Name, r.shape(m.Shape)} })
-		return s
-	case Sentence:
-		s.Struct, _ = r.shape(s.Struct).(Struct)
-		return s
-	case List:
-		s.Len, s.Elems = r.Expr(s.Len), r.shapes(s.Elems)
-		return s
-	case Tuple:
-		s.Elems = r.shapes(s.Elems)
-		return s
-	case Variant:
-		s.Content = r.shape(s.Content)
-		return s
-	case Dynamic:
-		s.Type, s.Content = r.shape(s.Type), r.shape(s.Content)
-		return s
-	case Switch:
-		s.X, s.Default = r.Expr(s.X), r.shape(s.Default)
-		s.Cases = mapSlice(s.Cases, func(c Case) Case { return Case{c.When, r.shape(c.Shape)} })
-		return s
+	if s == nil {
+		return nil
 	}
-	return s
+	return s.walk(r)
 }
 
 func (r *Rewriter) cond(c Cond) Cond {
-	switch c := c.(type) {
-	case NonZero:
-		return NonZero{r.Expr(c.X)}
-	case Equal:
-		return Equal{r.text(c.String), c.Text}
-	case Less:
-		return Less{r.text(c.String), c.Text}
-	case Glob:
-		return Glob{r.text(c.String), c.Pattern}
-	case And:
-		return And{r.cond(c.A), r.cond(c.B)}
-	case Or:
-		return Or{r.cond(c.A), r.cond(c.B)}
-	case Not:
-		return Not{r.cond(c.A)}
-	case Earlier:
-		if r.Entry != nil {
-			return Earlier{r.Entry.cond(c.A)}
-		}
+	if c == nil || r == nil {
+		return c
 	}
-	return c
-}
-
-func mapSlice[T any](in []T, f func(T) T) []T {
-	if in == nil {
-		return nil
-	}
-	out := make([]T, len(in))
-	for i, v := range in {
-		out[i] = f(v)
-	}
-	return out
+	return c.walk(r)
 }

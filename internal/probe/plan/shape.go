@@ -7,10 +7,10 @@ import "github.com/sonde-trace/sonde/internal/core/value"
 //
 // Shapes have no loops or variables: arrays are unrolled and pointers are
 // followed to a fixed depth, so the work of a hit is bounded.
-type Shape interface{ shape() }
+type Shape interface{ walk(walker) Shape }
 
 // Missing is a value that is known not to be readable at this site.
-type Missing struct{ Reason string }
+type Missing struct{ Reason Reason }
 
 // Number is a value of kind Int, Uint, Hex, Bool, Char, Float32, Float64 or
 // Symbol. X is already extended to 64 bits.
@@ -83,10 +83,10 @@ type Member struct {
 	Shape Shape
 }
 
-// Sentence is a structure that is shown as one text: Format, as package fmt
+// Formatted is a structure that is shown as one text: Format, as package fmt
 // reads it, with the members' texts in order. If a member has no text, the
 // structure is shown.
-type Sentence struct {
+type Formatted struct {
 	Struct
 	Format string
 }
@@ -123,19 +123,6 @@ type Case struct {
 	When  uint64
 	Shape Shape
 }
-
-func (Missing) shape() {}
-func (Number) shape()  {}
-func (Wide) shape()    {}
-func (Word) shape()    {}
-func (String) shape()  {}
-func (Chars) shape()   {}
-func (Struct) shape()  {}
-func (List) shape()    {}
-func (Tuple) shape()   {}
-func (Variant) shape() {}
-func (Dynamic) shape() {}
-func (Switch) shape()  {}
 
 // Limits on what one site reads. The planner refuses a probe that needs more,
 // and an engine must run anything within them.

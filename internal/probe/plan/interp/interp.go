@@ -50,12 +50,12 @@ type Pass struct {
 type memoryCopy struct {
 	of     *plan.Memory
 	bytes  []byte
-	reason string
+	reason plan.Reason
 }
 
 type result struct {
 	n      uint64
-	reason string
+	reason plan.Reason
 }
 
 // cheapSteps is how many nodes of an expression are evaluated before results
@@ -72,12 +72,12 @@ func (p *Pass) Reset(m Machine) {
 }
 
 // Eval returns the value of x, or the reason that it has none.
-func (p *Pass) Eval(x *plan.Expr) (n uint64, reason string) {
+func (p *Pass) Eval(x *plan.Expr) (n uint64, reason plan.Reason) {
 	p.steps = 0
 	return p.eval(x)
 }
 
-func (p *Pass) eval(x *plan.Expr) (uint64, string) {
+func (p *Pass) eval(x *plan.Expr) (uint64, plan.Reason) {
 	switch x.Op {
 	case plan.OpConst:
 		return x.K, ""
@@ -98,7 +98,7 @@ func (p *Pass) eval(x *plan.Expr) (uint64, string) {
 	return r.n, r.reason
 }
 
-func (p *Pass) compute(x *plan.Expr) (uint64, string) {
+func (p *Pass) compute(x *plan.Expr) (uint64, plan.Reason) {
 	switch x.Op {
 	case plan.OpUnavailable:
 		return 0, x.Reason
@@ -132,10 +132,10 @@ func (p *Pass) compute(x *plan.Expr) (uint64, string) {
 	if n, ok := x.Op.Apply(a, b); ok {
 		return n, ""
 	}
-	return 0, plan.ReasonDivision
+	return 0, plan.DivisionByZero
 }
 
-func (p *Pass) aboutEntry(x *plan.Expr) (uint64, string) {
+func (p *Pass) aboutEntry(x *plan.Expr) (uint64, plan.Reason) {
 	switch {
 	case p.Entry == nil:
 		return 0, reasonNoEntry
@@ -145,13 +145,13 @@ func (p *Pass) aboutEntry(x *plan.Expr) (uint64, string) {
 	return p.Entry.Eval(x.A)
 }
 
-func (p *Pass) load(x *plan.Expr) (uint64, string) {
+func (p *Pass) load(x *plan.Expr) (uint64, plan.Reason) {
 	bytes, reason := p.memory(x.Memory)
 	switch {
 	case reason != "":
 		return 0, reason
 	case x.K+uint64(x.Size) > uint64(len(bytes)):
-		return 0, plan.ReasonUnreadable
+		return 0, plan.Unreadable
 	}
 	bytes = bytes[x.K:]
 	switch x.Size {
@@ -166,13 +166,13 @@ func (p *Pass) load(x *plan.Expr) (uint64, string) {
 }
 
 // memory returns all of m, which it reads once in a pass.
-func (p *Pass) memory(m *plan.Memory) ([]byte, string) {
+func (p *Pass) memory(m *plan.Memory) ([]byte, plan.Reason) {
 	for i := len(p.copies) - 1; i >= 0; i-- {
 		if c := &p.copies[i]; c.of == m {
 			return c.bytes, c.reason
 		}
 	}
-	size, reason := uint64(m.Size), ""
+	size, reason := uint64(m.Size), plan.Reason("")
 	if m.Len != nil {
 		size, reason = p.eval(m.Len)
 	}
@@ -185,7 +185,7 @@ func (p *Pass) memory(m *plan.Memory) ([]byte, string) {
 }
 
 // read returns n bytes, or if they are terminated at least the first of them.
-func (p *Pass) read(address *plan.Expr, n int, terminated bool) ([]byte, string) {
+func (p *Pass) read(address *plan.Expr, n int, terminated bool) ([]byte, plan.Reason) {
 	if n == 0 {
 		return nil, ""
 	}
@@ -194,11 +194,11 @@ func (p *Pass) read(address *plan.Expr, n int, terminated bool) ([]byte, string)
 	case reason != "":
 		return nil, reason
 	case at < NullPage:
-		return nil, plan.ReasonNull
+		return nil, plan.NullPointer
 	}
 	bytes := p.Machine.Read(at, n, terminated)
 	if len(bytes) == 0 || len(bytes) < n && !terminated {
-		return nil, plan.ReasonUnreadable
+		return nil, plan.Unreadable
 	}
 	return bytes, ""
 }

@@ -42,13 +42,13 @@ func TestShapes(t *testing.T) {
 	one, two := number(k(1)), number(k(2))
 	for _, tt := range []struct {
 		shape plan.Shape
-		want  string // JSON, with "..." if it is cut, or the reason
+		want  plan.Reason // JSON, with "..." if it is cut, or the reason
 	}{
 		{number(plan.Load(plan.Address(1), 2)), "770"},
-		{number(plan.Load(k(8), 1)), plan.ReasonNull},
-		{number(plan.Load(open.Plus(1), 4)), plan.ReasonUnreadable},
-		{number((&plan.Memory{Addr: k(base), Size: 4, Len: k(2)}).Load(2, 1)), plan.ReasonUnreadable},
-		{number(plan.Binary(plan.OpDivU, k(1), plan.Reg(0))), plan.ReasonDivision},
+		{number(plan.Load(k(8), 1)), plan.NullPointer},
+		{number(plan.Load(open.Plus(1), 4)), plan.Unreadable},
+		{number((&plan.Memory{Addr: k(base), Size: 4, Len: k(2)}).Load(2, 1)), plan.Unreadable},
+		{number(plan.Binary(plan.OpDivU, k(1), plan.Reg(0))), plan.DivisionByZero},
 		{number(plan.Select(plan.Reg(1), k(5), gone)), "5"},
 		{text(hello, 5), `"hello"`},
 		{text(hello, 4), `"hell"...`},
@@ -61,8 +61,8 @@ func TestShapes(t *testing.T) {
 		{plan.Enum{Number: number(k(3)), Words: flags}, "3"},
 		{plan.List{Len: k(1), Elems: []plan.Shape{one, two}}, "[1]"},
 		{plan.List{Len: k(3), Elems: []plan.Shape{one, two}}, "[1,2]..."},
-		{plan.Sentence{Format: "not %q", Struct: plan.Struct{Members: []plan.Member{{Name: "a", Shape: plan.Word{Text: "so"}}}}}, `"not \"so\""`},
-		{plan.Sentence{Format: "not %q", Struct: plan.Struct{Members: []plan.Member{{Name: "a", Shape: two}}}}, `{"a":2}`},
+		{plan.Formatted{Format: "not %q", Struct: plan.Struct{Members: []plan.Member{{Name: "a", Shape: plan.Word{Text: "so"}}}}}, `"not \"so\""`},
+		{plan.Formatted{Format: "not %q", Struct: plan.Struct{Members: []plan.Member{{Name: "a", Shape: two}}}}, `{"a":2}`},
 		{plan.Switch{X: k(2), Cases: []plan.Case{{When: 1, Shape: one}}, Default: plan.Variant{Name: "Some", Content: two}}, `{"Some":2}`},
 		{plan.Dynamic{Type: plan.Word{Text: "int"}, Content: one}, `{"type":"int","value":1}`},
 		{plan.Dynamic{Type: number(gone), Content: one}, "gone"},
@@ -78,7 +78,7 @@ func TestShapes(t *testing.T) {
 		} else if v.Cut {
 			got += "..."
 		}
-		if got != tt.want {
+		if got != string(tt.want) {
 			t.Errorf("%+v gives %s, want %s", tt.shape, got, tt.want)
 		}
 	}

@@ -18,17 +18,17 @@ func (p *Pass) Append(dst []byte, s plan.Shape) []byte {
 	case plan.Number:
 		n, reason := p.Eval(s.X)
 		if reason != "" {
-			return value.AppendMissing(dst, reason)
+			return value.AppendMissing(dst, string(reason))
 		}
 		return value.AppendNumber(dst, s.Kind, n)
 	case plan.String:
 		text, cut, reason := p.text(s)
 		if reason != "" {
-			return value.AppendMissing(dst, reason)
+			return value.AppendMissing(dst, string(reason))
 		}
 		return value.AppendString(dst, text, cut)
 	case plan.Missing:
-		return value.AppendMissing(dst, s.Reason)
+		return value.AppendMissing(dst, string(s.Reason))
 	case plan.Word:
 		return value.AppendWord(dst, s.Text)
 	case plan.Enum:
@@ -43,8 +43,8 @@ func (p *Pass) Append(dst []byte, s plan.Shape) []byte {
 		return p.appendSwitch(dst, s)
 	case plan.Dynamic:
 		return p.appendDynamic(dst, s)
-	case plan.Sentence:
-		return p.appendSentence(dst, s)
+	case plan.Formatted:
+		return p.appendFormatted(dst, s)
 	case plan.Tuple:
 		return p.appendAll(dst, value.Tuple, s.Elems, false)
 	case plan.Variant:
@@ -62,7 +62,7 @@ func (p *Pass) Append(dst []byte, s plan.Shape) []byte {
 
 // text returns up to s.Max bytes of s. It is cut if it is longer, or if it runs
 // into unreadable memory before it ends.
-func (p *Pass) text(s plan.String) (text []byte, cut bool, reason string) {
+func (p *Pass) text(s plan.String) (text []byte, cut bool, reason plan.Reason) {
 	length, limit := uint64(s.Max), uint64(s.Max)
 	if s.Terminated {
 		length, limit = math.MaxUint64, limit+1 // One more byte tells whether it ends at Max.
@@ -86,7 +86,7 @@ func (p *Pass) text(s plan.String) (text []byte, cut bool, reason string) {
 func (p *Pass) appendEnum(dst []byte, s plan.Enum) []byte {
 	n, reason := p.Eval(s.X)
 	if reason != "" {
-		return value.AppendMissing(dst, reason)
+		return value.AppendMissing(dst, string(reason))
 	}
 	if word, ok := s.Words.Names[n]; ok {
 		return value.AppendWord(dst, word)
@@ -113,7 +113,7 @@ func (p *Pass) appendChars(dst []byte, s plan.Chars) []byte {
 		}
 		n, reason := p.Eval(word)
 		if reason != "" {
-			return value.AppendMissing(dst, reason)
+			return value.AppendMissing(dst, string(reason))
 		}
 		for range min(8, s.Len-len(text)) {
 			if byte(n) == 0 {
@@ -128,7 +128,7 @@ func (p *Pass) appendChars(dst []byte, s plan.Chars) []byte {
 func (p *Pass) appendList(dst []byte, s plan.List) []byte {
 	n, reason := p.Eval(s.Len)
 	if reason != "" {
-		return value.AppendMissing(dst, reason)
+		return value.AppendMissing(dst, string(reason))
 	}
 	limit := uint64(len(s.Elems))
 	return p.appendAll(dst, value.List, s.Elems[:min(n, limit)], n > limit)
@@ -145,7 +145,7 @@ func (p *Pass) appendAll(dst []byte, kind value.Kind, parts []plan.Shape, cut bo
 func (p *Pass) appendSwitch(dst []byte, s plan.Switch) []byte {
 	n, reason := p.Eval(s.X)
 	if reason != "" {
-		return value.AppendMissing(dst, reason)
+		return value.AppendMissing(dst, string(reason))
 	}
 	for _, c := range s.Cases {
 		if c.When == n {
@@ -170,7 +170,7 @@ func (p *Pass) appendDynamic(dst []byte, s plan.Dynamic) []byte {
 	return value.End(p.Append(dst, s.Content), mark)
 }
 
-func (p *Pass) appendSentence(dst []byte, s plan.Sentence) []byte {
+func (p *Pass) appendFormatted(dst []byte, s plan.Formatted) []byte {
 	start := len(dst)
 	dst = p.Append(dst, s.Struct)
 	whole, _ := value.Next(dst[start:])

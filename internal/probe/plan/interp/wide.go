@@ -20,7 +20,7 @@ func (p *Pass) appendWide(dst []byte, s plan.Wide) []byte {
 	lo, loReason := p.Eval(s.Lo)
 	hi, hiReason := p.Eval(s.Hi)
 	if reason := cmp.Or(loReason, hiReason); reason != "" {
-		return value.AppendMissing(dst, reason)
+		return value.AppendMissing(dst, string(reason))
 	}
 	switch s.Format {
 	case plan.Int128:
