@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"iter"
+	"math"
 	"slices"
 	"sort"
 	"sync"
@@ -41,6 +42,23 @@ func (t *Table) FDE(pc addr.Linked) (FDE, bool) {
 		}
 	}
 	return FDE{}, false
+}
+
+// Around returns the last entry of .eh_frame that starts at or before pc, which
+// need not cover pc and is empty if there is none, and where the next one starts.
+func (t *Table) Around(pc addr.Linked) (last FDE, next addr.Linked) {
+	x := t.sources[0]()
+	i := sort.Search(x.count, func(i int) bool { return x.entry(i).start > pc })
+	if next = math.MaxUint64; i < x.count {
+		next = x.entry(i).start
+	}
+	const maxEmpty = 64 // entries in a row that cover nothing
+	for j := i - 1; j >= max(0, i-maxEmpty); j-- {
+		if f, ok := x.section.fdeAt(x.entry(j).offset); ok && f.Start < f.End && f.Start <= pc {
+			return f, next
+		}
+	}
+	return FDE{}, next
 }
 
 // FDEs yields the entries of .eh_frame by address, and then those of .debug_frame.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"iter"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -42,6 +43,22 @@ func (f *File) Symbols() []Symbol { return f.staticTable().all() }
 // DynamicSymbols is like [File.Symbols] for .dynsym, which it finds even
 // without section headers.
 func (f *File) DynamicSymbols() []Symbol { return f.dynamicSymbolTable().all() }
+
+// CodeSymbols yields the symbols of both tables that lie in code, without
+// their names, which is much quicker than decoding them.
+func (f *File) CodeSymbols() iter.Seq[Symbol] {
+	return func(yield func(Symbol) bool) {
+		for _, t := range []*symbolTable{f.dynamicSymbolTable(), f.staticTable()} {
+			for i := 1; i < t.count; i++ {
+				r := t.raw(i)
+				if r.section != elf.SHN_UNDEF && r.kind() != elf.STT_TLS && f.IsCode(addr.Linked(r.value)) &&
+					!yield(Symbol{Addr: addr.Linked(r.value), Size: r.size, Type: r.kind(), Section: r.section}) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // HasSymtab reports whether the file has a .symtab, that is, is not stripped.
 func (f *File) HasSymtab() bool { return f.staticTable().count > 1 }

@@ -14,6 +14,8 @@ type Func struct {
 	File       string
 	StartLine  int // of the func keyword; before Go 1.20, of the first instruction
 	ArgsSize   int // bytes of stack for arguments and results; negative if unknown
+	// DeferReturn is where the function resumes after it has recovered from a panic, or 0.
+	DeferReturn addr.Linked
 
 	Asm      bool // written in assembly
 	TopFrame bool // has no caller: stacks end here
@@ -29,7 +31,7 @@ type record struct {
 	name                 uint32
 	args, startLine      int32
 	sp, files, lines     uint32 // offsets of pc tables
-	unit                 uint32
+	unit, deferReturn    uint32
 	id, flags            uint8
 	inlineIndexes        uint32 // offset of a pc table
 	inlineTree           uint32 // offset from go:func.*
@@ -57,7 +59,7 @@ func (t *Table) record(i int) record {
 	c.Seek(uint64(t.u32(t.funcs, 8*uint64(i)+4)))
 	entry := t.text + addr.Linked(c.U32())
 	r.name, r.args = c.U32(), int32(c.U32())
-	c.Skip(4) // deferreturn
+	r.deferReturn = c.U32()
 	r.sp, r.files, r.lines = c.U32(), c.U32(), c.U32()
 	pcSlots := uint64(c.U32())
 	r.unit = c.U32()
@@ -86,6 +88,15 @@ func (t *Table) FuncAt(pc addr.Linked) (Func, bool) {
 	return Func{}, false
 }
 
+// Code returns the code that the table describes.
+func (t *Table) Code() addr.Range { return addr.Range{Start: t.entry(0), End: t.entry(t.count)} }
+
+// Padded returns the function whose code or padding holds pc, from its entry to the next one.
+func (t *Table) Padded(pc addr.Linked) (addr.Range, bool) {
+	r := t.record(t.find(pc))
+	return addr.Range{Start: r.entry, End: r.next}, r.valid
+}
+
 // Funcs yields every function, by address.
 func (t *Table) Funcs() iter.Seq[Func] {
 	return func(yield func(Func) bool) {
@@ -107,6 +118,9 @@ func (t *Table) function(i int) (Func, bool) {
 		Name: nameAt(t.funcNames(), r.name), Entry: r.entry, End: r.next, ArgsSize: int(r.args),
 		Asm: r.flags&asm != 0, TopFrame: r.flags&topFrame != 0, SPWrite: r.flags&spWrite != 0,
 		Wrapper: r.id != 0 && r.id == t.wrapperID(), index: i,
+	}
+	if r.deferReturn != 0 {
+		fn.DeferReturn = r.entry + addr.Linked(r.deferReturn)
 	}
 	for s := t.steps(&r, r.sp); s.next(); {
 		fn.End = s.End
