@@ -29,7 +29,7 @@ type Kind uint8
 const (
 	Call    Kind = iota + 1 // a function was entered
 	Return                  // a call finished, after Duration
-	Unwound                 // a call ended with no return: exception, panic, longjmp. Noticed after Duration
+	Unwound                 // a call ended with no return: exception, panic, longjmp. See AtMost
 	Line                    // a line or an instruction is about to run
 	USDT                    // a static probe fired
 	Dlopen                  // the loader added an object
@@ -72,7 +72,7 @@ func (k Kind) String() string {
 }
 
 // Flags qualify an event. Trace files store them.
-type Flags uint8
+type Flags uint16
 
 const (
 	// Paired marks both ends of a call that is reported twice: a Call, and then
@@ -94,6 +94,15 @@ const (
 	// open, innermost first: the function, and its return address or else 0. There
 	// are at most MaxOpenCalls pairs. Package symbolicate clears it, so it is never stored.
 	OpenCalls
+	// AtLeast marks a Return whose Duration is a lower bound: the call was last seen
+	// as it jumped to code that could not be followed.
+	AtLeast
+	// AtMost marks a Return or Unwound whose Duration is an upper bound: the call
+	// was noticed to be over only at a later event.
+	AtMost
+
+	// Bound has the flags that make a Duration inexact.
+	Bound = AtLeast | AtMost
 )
 
 // MaxOpenCalls bounds a stack of open calls.
