@@ -57,12 +57,13 @@ linters:
             - github.com/sonde-trace/sonde/internal/probe
         plan:
           list-mode: lax
-          files: ["**/internal/probe/{spec,plan,bpfgen}/**", "!$test"]
+          files: ["**/internal/probe/{spec,plan,lower,bpfgen}/**", "!$test"]
           deny: *module
           allow:
             - github.com/sonde-trace/sonde/internal/core
             - github.com/sonde-trace/sonde/internal/object/isa
             - github.com/sonde-trace/sonde/internal/probe/plan
+            - github.com/sonde-trace/sonde/internal/probe/lower
         format:
           list-mode: lax
           files: ["**/internal/format/**", "!$test"]

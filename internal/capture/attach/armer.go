@@ -1,26 +1,27 @@
+// Package attach keeps an engine's probes armed as processes fork, run other
+// programs and load libraries. It loads each plan once.
 package attach
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/procwatch"
-	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
-	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
 
 // Options says what an [Armer] works with.
 type Options struct {
 	// Planner has checked the probes. The armer is its only user from now on.
-	Planner  *Planner
-	Engine   *uprobe.Engine
+	Planner  *planner.Planner
+	Engine   engine.Engine
 	Follower *procwatch.Follower
 	// Unloads watches the loader even where no probe needs it, so that the
 	// follower learns of each dlclose, and opens each library while it is there.
@@ -40,8 +41,8 @@ type Options struct {
 // so that the two agree on the order of things.
 type Armer struct {
 	options  Options
-	planner  *Planner
-	engine   *uprobe.Engine
+	planner  *planner.Planner
+	engine   engine.Engine
 	follower *procwatch.Follower
 
 	mu        sync.Mutex
@@ -50,7 +51,6 @@ type Armer struct {
 	units     map[unitKey]*unit
 	resolvers []*plan.Indirect // by tag, from 1
 	paused    map[int32]pause  // by thread
-	armed     map[int]bool     // by probe
 	late      atomic.Int64
 	starting  bool
 	running   []*process // while starting: those that everyone stands for
@@ -81,7 +81,7 @@ type process struct {
 func New(o Options) *Armer {
 	return &Armer{
 		options: o, planner: o.Planner, engine: o.Engine, follower: o.Follower,
-		processes: map[int32]*process{}, units: map[unitKey]*unit{}, paused: map[int32]pause{}, armed: map[int]bool{},
+		processes: map[int32]*process{}, units: map[unitKey]*unit{}, paused: map[int32]pause{},
 	}
 }
 
@@ -90,7 +90,7 @@ func (a *Armer) fail(err error) bool {
 	switch {
 	case err == nil:
 	case !a.starting:
-		a.planner.say("warning: not armed: " + err.Error())
+		a.planner.Say("warning: not armed: " + err.Error())
 	case a.failure == nil:
 		a.failure = err
 	}
@@ -99,7 +99,7 @@ func (a *Armer) fail(err error) bool {
 
 // Start arms the images that the planner has checked. running says that they
 // are of running processes, and held that those are held.
-func (a *Armer) Start(images []Image, running, held bool) error {
+func (a *Armer) Start(images []planner.Image, running, held bool) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.starting = true
@@ -111,8 +111,8 @@ func (a *Armer) Start(images []Image, running, held bool) error {
 		} else {
 			a.processes[p.pid] = p
 		}
-		choices := a.planner.chooseAhead(image.Objects)
-		a.planner.noteReplaced(image.PID, choices, image.Objects)
+		choices := a.planner.ChooseAhead(image.Objects)
+		a.planner.NoteReplaced(image.PID, choices, image.Objects)
 		switch {
 		case image.PID == 0:
 			a.armEveryone(choices)
@@ -135,10 +135,10 @@ func (a *Armer) Start(images []Image, running, held bool) error {
 }
 
 // armEveryone arms files for all processes.
-func (a *Armer) armEveryone(choices []choice) {
+func (a *Armer) armEveryone(choices []planner.Choice) {
 	a.dropRewritten()
 	for _, c := range choices {
-		a.watchWrites(c.file)
+		a.watchWrites(c.File)
 		u := a.armChoice(a.everyone, c, true)
 		if u == nil || len(u.plan.Indirect) == 0 {
 			continue
@@ -156,15 +156,15 @@ func (a *Armer) armEveryone(choices []choice) {
 
 // armChoice arms those of a file's probes that the process lacks, and returns
 // their unit, or nil.
-func (a *Armer) armChoice(p *process, c choice, mapped bool) *unit {
-	missing := slices.DeleteFunc(slices.Clone(c.probes), func(probe int) bool {
-		return slices.ContainsFunc(p.links, func(l *link) bool { return l.file == c.file && slices.Contains(l.probes, probe) }) ||
-			a.mustWait(p, c.file, probe, mapped)
+func (a *Armer) armChoice(p *process, c planner.Choice, mapped bool) *unit {
+	missing := slices.DeleteFunc(slices.Clone(c.Probes), func(probe int) bool {
+		return slices.ContainsFunc(p.links, func(l *link) bool { return l.file == c.File && slices.Contains(l.probes, probe) }) ||
+			a.mustWait(p, c.File, probe, mapped)
 	})
 	if len(missing) == 0 {
 		return nil
 	}
-	u := a.probeUnit(choice{c.file, missing})
+	u := a.probeUnit(planner.Choice{File: c.File, Probes: missing})
 	a.attach(p, u, mapped)
 	return u
 }
@@ -190,8 +190,8 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 		a.fail(err)
 	}
 	p.noteCode(objects)
-	isMapped := func(f *file) bool {
-		return slices.ContainsFunc(objects, func(o proc.Object) bool { return o.Handle == f.object.Handle })
+	isMapped := func(f *planner.File) bool {
+		return slices.ContainsFunc(objects, func(o proc.Object) bool { return o.Handle == f.Object.Handle })
 	}
 	candidates := slices.Clone(objects)
 	for _, m := range p.recent {
@@ -200,20 +200,20 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 		}
 	}
 	p.recent = nil
-	choices := a.planner.choose(candidates)
+	choices := a.planner.Choose(candidates)
 	p.detach(func(l *link) bool {
 		wasMapped := l.mapped
 		l.mapped = isMapped(l.file)
 		// On overlayfs, a chmod since the link was made has put a copy in the file's place.
 		misplaced := !wasMapped && len(l.probes) > 0 && a.lacksBreakpoint(p, l, sampleSites)
-		unloaded := !l.mapped && ambiguousSemaphore(l.file, l.plan) != 0
-		return misplaced || unloaded || l.mapped && isOutranked(l, choices) || a.planner.Files.Rewritten(l.file.object.Handle)
+		unloaded := !l.mapped && l.file.AmbiguousSemaphore(l.plan) != 0
+		return misplaced || unloaded || l.mapped && isOutranked(l, choices) || a.planner.Files.Rewritten(l.file.Object.Handle)
 	})
 	a.checkShy(p, objects)
 	a.watchLoader(p, choices, objects)
 	a.watchCatches(p, choices, objects)
 	for _, c := range choices {
-		if u := a.armChoice(p, c, isMapped(c.file)); u != nil && len(u.plan.Indirect) > 0 && target != nil {
+		if u := a.armChoice(p, c, isMapped(c.File)); u != nil && len(u.plan.Indirect) > 0 && target != nil {
 			a.armBound(p, target, u, objects)
 		}
 	}
@@ -232,12 +232,12 @@ func (p *process) noteCode(objects []proc.Object) {
 
 // isOutranked reports whether one of a link's probes now belongs in another
 // file instead, as after an exec.
-func isOutranked(l *link, choices []choice) bool {
+func isOutranked(l *link, choices []planner.Choice) bool {
 	return slices.ContainsFunc(l.probes, func(probe int) bool {
 		here, elsewhere := false, false
 		for _, c := range choices {
-			if slices.Contains(c.probes, probe) {
-				here, elsewhere = here || c.file == l.file, elsewhere || c.file != l.file
+			if slices.Contains(c.Probes, probe) {
+				here, elsewhere = here || c.File == l.file, elsewhere || c.File != l.file
 			}
 		}
 		return elsewhere && !here
@@ -245,14 +245,14 @@ func isOutranked(l *link, choices []choice) bool {
 }
 
 // watchLoader watches a process's loader, unless nothing that it loads matters.
-func (a *Armer) watchLoader(p *process, choices []choice, objects []proc.Object) {
+func (a *Armer) watchLoader(p *process, choices []planner.Choice, objects []proc.Object) {
 	if len(objects) == 0 {
 		return
 	}
 	needed := a.options.Unloads
 	for probe, s := range a.planner.Probes {
-		inMain := slices.ContainsFunc(choices, func(c choice) bool {
-			return c.file.object.Handle == objects[0].Handle && slices.Contains(c.probes, probe)
+		inMain := slices.ContainsFunc(choices, func(c planner.Choice) bool {
+			return c.File.Object.Handle == objects[0].Handle && slices.Contains(c.Probes, probe)
 		})
 		needed = needed || s.Object == "*" || !inMain
 	}
@@ -261,7 +261,7 @@ func (a *Armer) watchLoader(p *process, choices []choice, objects []proc.Object)
 	}
 	// A static program that can dlopen has a loader of its own.
 	i := max(0, slices.IndexFunc(objects, func(o proc.Object) bool { return o.Loader }))
-	if f, err := a.planner.open(&objects[i]); err == nil {
+	if f, err := a.planner.Open(&objects[i]); err == nil {
 		a.attach(p, a.loaderUnit(f), true)
 	}
 }
@@ -297,28 +297,8 @@ func (a *Armer) Stop() {
 func (a *Armer) Late() int { return int(a.late.Load()) }
 
 // Unarmed returns a sentence for each probe that has never been armed.
-func (a *Armer) Unarmed() (sentences []string) {
+func (a *Armer) Unarmed() []string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.planner.warnOfFiles()
-	for probe, p := range a.planner.Probes {
-		why := "no loaded object defined it"
-		switch miss := a.planner.misses[probe]; {
-		case a.armed[probe]:
-			continue
-		case a.planner.wasPlanned(probe):
-			why = "see the warnings above"
-			for _, f := range a.planner.files {
-				if ambiguousSemaphore(f, f.plans[probe].plan) != 0 {
-					why = "its file was never loaded, or else " + plantarget.SemaphoreAdvice
-				}
-			}
-		case miss != nil:
-			why = miss.Error()
-		case p.Object != "*":
-			why = "no object named " + p.Object + " was loaded"
-		}
-		sentences = append(sentences, fmt.Sprintf("'%s' was never armed: %s", p.Text, why))
-	}
-	return sentences
+	return a.planner.Unarmed()
 }

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/procwatch"
-	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 )
@@ -48,7 +48,7 @@ func (a *Armer) catchUp() {
 }
 
 // interrupt pauses a thread that waits for that, unless it has given up.
-func (a *Armer) interrupt(n uprobe.Notice, gained <-chan bool) {
+func (a *Armer) interrupt(n engine.Notice, gained <-chan bool) {
 	const patience = 200 * time.Millisecond // As in package bpfgen.
 	inTime := func() bool { return time.Duration(a.options.Now()-n.Time) < patience }
 	if inTime() {
@@ -90,8 +90,8 @@ func (a *Armer) changed(c procwatch.Change) {
 
 // armMapped arms, for all processes, a file that one of them has mapped.
 func (a *Armer) armMapped(m *event.Mapping) {
-	if o := (proc.Object{Mapping: *m}); a.planner.isNative(&o) {
-		a.armEveryone(a.planner.choose([]proc.Object{o}))
+	if o := (proc.Object{Mapping: *m}); a.planner.IsNative(&o) {
+		a.armEveryone(a.planner.Choose([]proc.Object{o}))
 		a.settle(a.everyone, false)
 	}
 }
@@ -131,7 +131,7 @@ func (a *Armer) relink(p *process, sameImage bool) {
 }
 
 // noticed acts on a notice, and reports whether that armed anything.
-func (a *Armer) noticed(n uprobe.Notice) (gained bool) {
+func (a *Armer) noticed(n engine.Notice) (gained bool) {
 	p := a.processes[n.PID]
 	if p != nil && p.held || a.stopped {
 		a.paused[n.TID] = pause{p, n.Tag == loaderTag}

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -46,7 +47,7 @@ func (a *Armer) mendAll() {
 
 func (a *Armer) mendInPlace(p *process) {
 	for f, sites := range p.sites() {
-		m, ok := p.code[f.object.Handle]
+		m, ok := p.code[f.Object.Handle]
 		start := m.Start - addr.Runtime(m.Offset)
 		covered := ok && m.Offset <= sites[0] && start+addr.Runtime(sites[len(sites)-1]) < m.End
 		if ok && (!covered || !proc.StillMaps(p.pid, &m)) {
@@ -57,11 +58,11 @@ func (a *Armer) mendInPlace(p *process) {
 
 // mend restores those of a file's sites that have been copied. start is where
 // the copy would have the file's first byte.
-func (a *Armer) mend(c copies, f *file, start addr.Runtime, sites []addr.Offset) (whole bool) {
+func (a *Armer) mend(c copies, f *planner.File, start addr.Runtime, sites []addr.Offset) (whole bool) {
 	whole = true
 	for _, site := range sites {
 		if c.hold(f, start, site) {
-			a.planner.say(fmt.Sprintf("warning: pid %d runs a copy of the code of %s, such as one on huge pages, where probes cannot fire", c.pid, f.object.Path))
+			a.planner.Say(fmt.Sprintf("warning: pid %d runs a copy of the code of %s, such as one on huge pages, where probes cannot fire", c.pid, f.Object.Path))
 			whole = c.restore(f, start, site) && whole
 		}
 	}
@@ -69,8 +70,8 @@ func (a *Armer) mend(c copies, f *file, start addr.Runtime, sites []addr.Offset)
 }
 
 // sites returns the offsets of a process's breakpoints in each file, in order.
-func (p *process) sites() map[*file][]addr.Offset {
-	all := map[*file][]addr.Offset{}
+func (p *process) sites() map[*planner.File][]addr.Offset {
+	all := map[*planner.File][]addr.Offset{}
 	for _, l := range p.links {
 		if own := l.sites(); len(own) > 0 {
 			all[l.file] = append(all[l.file], own...)
@@ -109,9 +110,9 @@ func (a *Armer) withCopies(tid int32, use func(*process, copies)) {
 }
 
 // hold reports whether the memory around a site is the file's, apart from breakpoints.
-func (c copies) hold(f *file, start addr.Runtime, site addr.Offset) bool {
+func (c copies) hold(f *planner.File, start addr.Runtime, site addr.Offset) bool {
 	const reach = 32 // bytes on each side
-	at, content := start+addr.Runtime(site), f.module.ELF().Bytes()
+	at, content := start+addr.Runtime(site), f.Module.ELF().Bytes()
 	m := c.at(at)
 	if m == nil {
 		return false
@@ -135,11 +136,11 @@ func (c copies) hold(f *file, start addr.Runtime, site addr.Offset) bool {
 }
 
 // restore puts back the file's instruction at a site, if there is a breakpoint.
-func (c copies) restore(f *file, start addr.Runtime, site addr.Offset) bool {
+func (c copies) restore(f *planner.File, start addr.Runtime, site addr.Offset) bool {
 	at, now := int64(start)+int64(site), make([]byte, len(uprobe.Breakpoint()))
 	_, err := c.memory.ReadAt(now, at)
 	if err == nil && bytes.Equal(now, uprobe.Breakpoint()) {
-		copy(now, f.module.ELF().Bytes()[site:])
+		copy(now, f.Module.ELF().Bytes()[site:])
 		_, err = c.memory.WriteAt(now, at)
 	}
 	return err == nil

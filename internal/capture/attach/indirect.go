@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -42,26 +43,26 @@ func (a *Armer) resolved(p *process, pid int32, indirect *plan.Indirect, chosen 
 // implement arms the function at an address, as the implementation of an IFUNC.
 func (a *Armer) implement(p *process, indirect *plan.Indirect, m *event.Mapping, at addr.Runtime) {
 	if m.Path == proc.VDSO || m.Handle == "" {
-		a.planner.say(fmt.Sprintf("warning: %s is implemented in the vDSO or in memory, where it cannot be probed", indirect.Name))
+		a.planner.Say(fmt.Sprintf("warning: %s is implemented in the vDSO or in memory, where it cannot be probed", indirect.Name))
 		return
 	}
-	f, err := a.planner.open(&proc.Object{Mapping: *m})
+	f, err := a.planner.Open(&proc.Object{Mapping: *m})
 	if a.fail(err) {
 		return
 	}
-	linked, ok := f.module.ELF().Linked(m.Offset + addr.Offset(at-m.Start))
+	linked, ok := f.Module.ELF().Linked(m.Offset + addr.Offset(at-m.Start))
 	if !ok || p.covers(f, indirect.Probe, linked) {
 		return
 	}
 	a.attach(p, a.unitFor(unitKey{f, fmt.Sprintf("%d at %d", indirect.Probe, linked)}, func(u *unit) (err error) {
-		u.plan, err = f.resolver.Implementation(a.planner.Probes[indirect.Probe], indirect.Name, linked, a.planner.Resolve)
+		u.plan, err = a.planner.Implementation(f, indirect, linked)
 		return err
 	}), true)
 }
 
 // covers reports whether a probe is at a function already, as when a glob
 // matches both an IFUNC and its implementation.
-func (p *process) covers(f *file, probe int, function addr.Linked) bool {
+func (p *process) covers(f *planner.File, probe int, function addr.Linked) bool {
 	is := func(s *plan.Start) bool { return s.Probe == probe && s.Origin == function }
 	return slices.ContainsFunc(p.links, func(l *link) bool {
 		return l.file == f && l.plan != nil &&
@@ -82,14 +83,14 @@ func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []pr
 	for i := range u.plan.Indirect {
 		indirect := &u.plan.Indirect[i]
 		for j := range objects {
-			user, err := a.planner.open(&objects[j])
+			user, err := a.planner.Open(&objects[j])
 			if err != nil {
 				continue
 			}
 			for _, chosen := range readSlots(mem, &objects[j], user, u.file, indirect) {
 				// A slot that was bound by name may hold an interposed function.
 				m := code(maps).at(chosen)
-				if m != nil && (m.Handle == u.file.object.Handle || m.Path == proc.VDSO) {
+				if m != nil && (m.Handle == u.file.Object.Handle || m.Path == proc.VDSO) {
 					a.implement(p, indirect, m, chosen)
 				}
 			}
@@ -98,13 +99,13 @@ func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []pr
 }
 
 // readSlots returns what an object's bound references to an IFUNC hold.
-func readSlots(mem *os.File, o *proc.Object, user, owner *file, indirect *plan.Indirect) (bound []addr.Runtime) {
-	elf := user.module.ELF()
+func readSlots(mem *os.File, o *proc.Object, user, owner *planner.File, indirect *plan.Indirect) (bound []addr.Runtime) {
+	elf := user.Module.ELF()
 	bias, ok := elf.Bias(o.Start, o.Offset, true)
 	if !ok {
 		return nil
 	}
-	aliases := owner.module.SymbolsAt(indirect.Resolver)
+	aliases := owner.Module.SymbolsAt(indirect.Resolver)
 	var word [8]byte
 	for _, r := range elf.Relocs() {
 		refers := r.Kind == elffile.RelocIRelative && user == owner && addr.Linked(r.Addend) == indirect.Resolver ||

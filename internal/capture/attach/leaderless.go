@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
-	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 )
 
 // checkMainThread makes links that cover every process take over from a
@@ -38,9 +38,9 @@ func (a *Armer) anchor(p *process) {
 			continue
 		}
 		l.filtered, p.gained = true, p.gained || a.lacksBreakpoint(p, l, math.MaxInt)
-		for _, program := range []*uprobe.Program{l.program, l.watcher} {
+		for _, program := range []engine.Program{l.program, l.watcher} {
 			if program != nil {
-				a.fail(program.Anchor(l.file.object.Handle, int(p.pid)))
+				a.fail(program.Anchor(l.file.Object.Handle, int(p.pid)))
 			}
 		}
 		a.noteFiltered(p, l)
@@ -48,6 +48,6 @@ func (a *Armer) anchor(p *process) {
 }
 
 func (a *Armer) noteFiltered(p *process, l *link) {
-	a.planner.say(fmt.Sprintf("note: the main thread of pid %d has exited, so the probes in %s are set for every process "+
-		"that maps it; the others pay for each hit, but are not traced", p.pid, l.file.object.Path))
+	a.planner.Say(fmt.Sprintf("note: the main thread of pid %d has exited, so the probes in %s are set for every process "+
+		"that maps it; the others pay for each hit, but are not traced", p.pid, l.file.Object.Path))
 }

@@ -69,16 +69,13 @@ func (a *Armer) checkShy(p *process, objects []proc.Object) {
 	if !p.held || p.shy || a.options.HoldAll || len(objects) == 0 {
 		return
 	}
-	main, err := a.planner.open(&objects[0])
+	main, err := a.planner.Open(&objects[0])
 	if err != nil {
 		return
 	}
-	if main.usesPtrace == nil {
-		main.usesPtrace = new(usesPtrace(main.module.ELF()))
-	}
-	p.shy = *main.usesPtrace || slices.ContainsFunc(objects, func(o proc.Object) bool { return isLeakSanitizer(o.Path) })
+	p.shy = usesPtrace(main.Module.ELF()) || slices.ContainsFunc(objects, func(o proc.Object) bool { return isLeakSanitizer(o.Path) })
 	if p.shy {
-		a.planner.say(fmt.Sprintf("note: %s uses ptrace (as LeakSanitizer and debuggers do), so it is not held once it has started; "+
+		a.planner.Say(fmt.Sprintf("note: %s uses ptrace (as LeakSanitizer and debuggers do), so it is not held once it has started; "+
 			"its children and later libraries are armed late", objects[0].Path))
 	}
 }

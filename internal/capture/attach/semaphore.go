@@ -7,10 +7,11 @@ import (
 	"os"
 	"slices"
 
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
-	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
@@ -23,30 +24,20 @@ import (
 // initTag marks the notice that a file's constructors are about to run.
 const initTag = -1
 
-// ambiguousSemaphore returns a semaphore of a plan that is mapped twice, or zero.
-func ambiguousSemaphore(f *file, p *plan.Plan) addr.Offset {
-	if p != nil {
-		if i := slices.IndexFunc(p.Hits, func(h plan.Hit) bool { return plantarget.AmbiguousSemaphore(f.module.ELF(), h.Semaphore) }); i >= 0 {
-			return p.Hits[i].Semaphore
-		}
-	}
-	return 0
-}
-
 // mappingsOf returns a process's mappings of a file, and the file's bias there.
-func (a *Armer) mappingsOf(p *process, f *file) (own []event.Mapping, bias uint64) {
+func (a *Armer) mappingsOf(p *process, f *planner.File) (own []event.Mapping, bias uint64) {
 	target, err := proc.Open(p.pid)
 	if err != nil {
 		return nil, 0
 	}
 	defer target.Close()
 	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{Data: true}) // It fails only for a process that is gone.
-	i := slices.IndexFunc(maps, func(m event.Mapping) bool { return m.Handle == f.object.Handle && m.Perms&event.Executable != 0 })
+	i := slices.IndexFunc(maps, func(m event.Mapping) bool { return m.Handle == f.Object.Handle && m.Perms&event.Executable != 0 })
 	if i < 0 {
 		return nil, 0
 	}
 	code := maps[i]
-	bias, _ = f.module.ELF().Bias(code.Start, code.Offset, true)
+	bias, _ = f.Module.ELF().Bias(code.Start, code.Offset, true)
 	return slices.DeleteFunc(maps, func(m event.Mapping) bool { return m.Inode != code.Inode || m.Path != code.Path }), bias
 }
 
@@ -66,13 +57,13 @@ func copiesOf(at addr.Offset, maps []event.Mapping, writable bool) (copies []add
 // one for each site in each mapping that is not writable.
 func (a *Armer) dropSemaphores(p *process) {
 	p.detach(func(l *link) bool {
-		if ambiguousSemaphore(l.file, l.plan) == 0 {
+		if l.file.AmbiguousSemaphore(l.plan) == 0 {
 			return false
 		}
 		maps, _ := a.mappingsOf(p, l.file)
 		counts, seen := map[addr.Offset]int{}, map[addr.Offset]bool{}
 		for i := range l.plan.Hits {
-			if h := &l.plan.Hits[i]; plantarget.AmbiguousSemaphore(l.file.module.ELF(), h.Semaphore) && !seen[h.At] {
+			if h := &l.plan.Hits[i]; plantarget.AmbiguousSemaphore(l.file.Module.ELF(), h.Semaphore) && !seen[h.At] {
 				seen[h.At] = true
 				counts[h.Semaphore] += len(copiesOf(h.At, maps, false))
 			}
@@ -105,27 +96,27 @@ func raiseTo(pid int32, at addr.Runtime, count uint16) {
 
 // mustWait reports whether a probe cannot be linked to a process yet, and sees to
 // it that the process is looked at again when it can.
-func (a *Armer) mustWait(p *process, f *file, probe int, mapped bool) bool {
-	semaphore := ambiguousSemaphore(f, f.plans[probe].plan)
+func (a *Armer) mustWait(p *process, f *planner.File, probe int, mapped bool) bool {
+	semaphore := f.AmbiguousSemaphore(f.Plan(probe))
 	if semaphore == 0 {
 		return false
 	}
 	if p == a.everyone {
-		a.planner.say(fmt.Sprintf("warning: with -a, '%s' may be silent in processes that load %s from now on\n  %s",
-			a.planner.Probes[probe].Text, f.object.Path, plantarget.SemaphoreAdvice))
+		a.planner.Say(fmt.Sprintf("warning: with -a, '%s' may be silent in processes that load %s from now on\n  %s",
+			a.planner.Probes[probe].Text, f.Object.Path, plantarget.SemaphoreAdvice))
 		return false
 	}
 	a.attach(p, a.initUnit(f), mapped)
 	maps, bias := a.mappingsOf(p, f)
-	linked, _ := f.module.ELF().Linked(semaphore)
+	linked, _ := f.Module.ELF().Linked(semaphore)
 	copies := copiesOf(semaphore, maps, true)
 	return len(copies) == 0 || uint64(copies[0]) != bias+uint64(linked)
 }
 
 // initUnit watches a file's first constructor.
-func (a *Armer) initUnit(f *file) *unit {
+func (a *Armer) initUnit(f *planner.File) *unit {
 	return a.unitFor(unitKey{f, "init"}, func(u *unit) error {
-		bin := f.module.ELF()
+		bin := f.Module.ELF()
 		var site plan.Site
 		if start, _, ok := bin.DynamicTag(elf.DT_INIT); ok {
 			site.Linked = addr.Linked(start)
@@ -135,7 +126,7 @@ func (a *Armer) initUnit(f *file) *unit {
 			site.Linked, _ = bin.Pointer(s.Addr)
 		}
 		if site.At, _ = bin.Offset(site.Linked); bin.IsCode(site.Linked) {
-			u.watches = []uprobe.Watch{{Site: site, Tag: initTag}}
+			u.watches = []lower.Watch{{Site: site, Tag: initTag}}
 		}
 		return nil
 	})

@@ -7,41 +7,50 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
-	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 // unit is what is loaded into the kernel once, and linked to many processes.
 type unit struct {
-	file *file
+	file *planner.File
 	// probes is empty for the loader's watch and for an IFUNC's implementation.
 	probes   []int
 	plan     *plan.Plan
-	program  *uprobe.Program // nil if the plan has no hits or calls
-	watches  []uprobe.Watch
-	watchers map[bool]*uprobe.Program // by whether they pause the thread
-	verified bool                     // its probes have been looked for in some process
+	program  engine.Program // nil if the plan has no hits or calls
+	watches  []lower.Watch
+	watchers map[bool]engine.Program // by whether they pause the thread
+	verified bool                    // its probes have been looked for in some process
 }
 
 func (u *unit) hasProbes() bool { return u.plan != nil && !u.plan.Empty() }
 
 type unitKey struct {
-	file *file
+	file *planner.File
 	what string
 }
 
 // link is a unit in one process.
 type link struct {
 	*unit
-	watcher  *uprobe.Program
+	watcher  engine.Program
 	filtered bool // it is file-wide, and the program tests the process
 	mapped   bool // the file was mapped at the last look
 }
 
 // sites returns where a link has its breakpoints.
-func (l *link) sites() []addr.Offset { return slices.Concat(l.program.Sites(), l.watcher.Sites()) }
+func (l *link) sites() []addr.Offset { return slices.Concat(sitesOf(l.program), sitesOf(l.watcher)) }
+
+func sitesOf(p engine.Program) []addr.Offset {
+	if p == nil {
+		return nil
+	}
+	return p.Sites()
+}
 
 // unitFor returns the unit for a key, which build makes the first time. It is
 // nil if there is nothing to arm, or that failed.
@@ -50,10 +59,10 @@ func (a *Armer) unitFor(key unitKey, build func(*unit) error) *unit {
 	if ok {
 		return u
 	}
-	u = &unit{file: key.file, watchers: map[bool]*uprobe.Program{}}
+	u = &unit{file: key.file, watchers: map[bool]engine.Program{}}
 	err := build(u)
 	if err == nil && u.plan != nil {
-		a.planner.announce(u.plan)
+		a.planner.Announce(u.plan)
 		if len(u.plan.Hits)+len(u.plan.Calls)+len(u.plan.Catches) > 0 {
 			u.program, err = a.engine.Load(u.plan)
 		}
@@ -65,14 +74,14 @@ func (a *Armer) unitFor(key unitKey, build func(*unit) error) *unit {
 	return u
 }
 
-func (a *Armer) probeUnit(c choice) *unit {
-	return a.unitFor(unitKey{c.file, fmt.Sprint(c.probes)}, func(u *unit) error {
-		u.probes, u.plan = c.probes, c.merged()
+func (a *Armer) probeUnit(c planner.Choice) *unit {
+	return a.unitFor(unitKey{c.File, fmt.Sprint(c.Probes)}, func(u *unit) error {
+		u.probes, u.plan = c.Probes, c.Plan()
 		for i := range u.plan.Indirect {
 			indirect := &u.plan.Indirect[i]
 			a.resolvers = append(a.resolvers, indirect)
 			for _, site := range indirect.Returns {
-				u.watches = append(u.watches, uprobe.Watch{Site: site, Tag: len(a.resolvers)})
+				u.watches = append(u.watches, lower.Watch{Site: site, Tag: len(a.resolvers)})
 			}
 		}
 		return nil
@@ -84,9 +93,9 @@ const loaderTag = 0
 
 // loaderUnit watches the function that a loader calls for debuggers, after it
 // has mapped or removed objects and before it runs their constructors.
-func (a *Armer) loaderUnit(f *file) *unit {
+func (a *Armer) loaderUnit(f *planner.File) *unit {
 	return a.unitFor(unitKey{f, "loader"}, func(u *unit) error {
-		elf := f.module.ELF()
+		elf := f.Module.ELF()
 		hooks := elf.Lookup("_dl_debug_state")
 		if len(hooks) == 0 || elf.Arch != addr.Host() {
 			return nil
@@ -101,7 +110,7 @@ func (a *Armer) loaderUnit(f *file) *unit {
 			const stateOffset = 24
 			site.Guard = plan.Binary(plan.OpEq, plan.Load(plan.Address(debug[0].Addr+stateOffset), 4), plan.Const(0))
 		}
-		u.watches = []uprobe.Watch{{Site: site, Tag: loaderTag}}
+		u.watches = []lower.Watch{{Site: site, Tag: loaderTag}}
 		return nil
 	})
 }
@@ -121,9 +130,7 @@ func (a *Armer) attach(p *process, u *unit, mapped bool) {
 	if u.hasProbes() {
 		p.gained = true
 	}
-	for _, probe := range u.probes {
-		a.armed[probe] = true
-	}
+	a.planner.MarkArmed(u.probes)
 }
 
 // attachWatcher links the variant of a unit's watches that suits the process:
@@ -153,7 +160,7 @@ func (a *Armer) attachWatcher(p *process, l *link) {
 	}
 }
 
-func (a *Armer) attachProgram(p *process, l *link, program *uprobe.Program) {
+func (a *Armer) attachProgram(p *process, l *link, program engine.Program) {
 	if program == nil {
 		return
 	}
@@ -161,7 +168,7 @@ func (a *Armer) attachProgram(p *process, l *link, program *uprobe.Program) {
 	if l.filtered {
 		attach = program.AttachFiltered
 	}
-	if err := attach(l.file.object.Handle, int(p.pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+	if err := attach(l.file.Object.Handle, int(p.pid)); err != nil && !errors.Is(err, unix.ESRCH) {
 		a.fail(err)
 	}
 }
@@ -172,7 +179,7 @@ func (p *process) detach(stale func(*link) bool) {
 		if !stale(l) {
 			return false
 		}
-		for _, program := range []*uprobe.Program{l.program, l.watcher} {
+		for _, program := range []engine.Program{l.program, l.watcher} {
 			if program != nil {
 				program.DetachNow(int(p.pid))
 			}
@@ -184,7 +191,7 @@ func (p *process) detach(stale func(*link) bool) {
 // watchesLoader reports whether the process will stop once its libraries are mapped.
 func (p *process) watchesLoader() bool {
 	return slices.ContainsFunc(p.links, func(l *link) bool {
-		return l.plan == nil && l.watches[0].Tag == loaderTag && l.mapped && !l.file.object.Main
+		return l.plan == nil && l.watches[0].Tag == loaderTag && l.mapped && !l.file.Object.Main
 	})
 }
 
@@ -192,7 +199,15 @@ func (p *process) has(u *unit) bool {
 	return slices.ContainsFunc(p.links, func(l *link) bool { return l.unit == u })
 }
 
-func (pl *Planner) isNative(o *proc.Object) bool {
-	f, err := pl.open(o)
-	return err == nil && f.module.ELF().Arch == addr.Host()
+// watchCatches arms the sites where a process catches exceptions and panics.
+func (a *Armer) watchCatches(p *process, choices []planner.Choice, objects []proc.Object) {
+	if p.leaderless { // Other processes would pay for the sites too.
+		return
+	}
+	for _, f := range a.planner.Catchers(choices, objects) {
+		a.attach(p, a.unitFor(unitKey{f, "catches"}, func(u *unit) error {
+			u.plan = a.planner.Catches(f)
+			return nil
+		}), true)
+	}
 }

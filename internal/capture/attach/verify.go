@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -18,10 +19,10 @@ import (
 const window = 16
 
 // findSite returns a site whose code in a process passes a test, if there is one.
-func (a *Armer) findSite(p *process, f *file, sites []addr.Offset, test func(at addr.Linked, now []byte) bool) (_ addr.Linked, found bool) {
+func (a *Armer) findSite(p *process, f *planner.File, sites []addr.Offset, test func(at addr.Linked, now []byte) bool) (_ addr.Linked, found bool) {
 	var fault error // A file that has shrunk cannot be compared.
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
-	m, mapped := p.code[f.object.Handle]
+	m, mapped := p.code[f.Object.Handle]
 	if !mapped {
 		return 0, false
 	}
@@ -35,14 +36,14 @@ func (a *Armer) findSite(p *process, f *file, sites []addr.Offset, test func(at 
 		return 0, false
 	}
 	defer memory.Close()
-	bias, known := f.module.ELF().Bias(m.Start, m.Offset, true)
+	bias, known := f.Module.ELF().Bias(m.Start, m.Offset, true)
 	now := make([]byte, window)
 	passes := func(at addr.Linked) bool {
 		n, _ := memory.ReadAt(now, int64(bias+uint64(at)))
 		return known && n > 0 && test(at, now[:n])
 	}
 	for _, site := range sites {
-		at, _ := f.module.ELF().Linked(site)
+		at, _ := f.Module.ELF().Linked(site)
 		if !passes(at) {
 			continue
 		}
@@ -50,7 +51,7 @@ func (a *Armer) findSite(p *process, f *file, sites []addr.Offset, test func(at 
 		const looks = 8
 		for range looks {
 			maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
-			if m := code(maps).at(addr.Runtime(bias + uint64(at))); m == nil || m.Handle != f.object.Handle || !passes(at) ||
+			if m := code(maps).at(addr.Runtime(bias + uint64(at))); m == nil || m.Handle != f.Object.Handle || !passes(at) ||
 				m.Start+addr.Runtime(site-m.Offset) != addr.Runtime(bias+uint64(at)) {
 				return 0, false
 			}
@@ -68,7 +69,7 @@ func (a *Armer) lacksBreakpoint(p *process, l *link, most int) bool {
 	for i := 0; l.mapped && i < len(sites); i += 1 + len(sites)/most {
 		sample = append(sample, sites[i])
 	}
-	_, found := a.findSite(p, l.file, sample, func(at addr.Linked, now []byte) bool { return bytes.HasPrefix(l.file.module.ELF().At(at), now) })
+	_, found := a.findSite(p, l.file, sample, func(at addr.Linked, now []byte) bool { return bytes.HasPrefix(l.file.Module.ELF().At(at), now) })
 	return found
 }
 
@@ -78,9 +79,9 @@ const sampleSites = 64
 // which the kernel does not report.
 func (a *Armer) verify(p *process, l *link) {
 	if l.verified = true; l.hasProbes() && a.lacksBreakpoint(p, l, sampleSites) {
-		a.planner.say(fmt.Sprintf("warning: not all probes in %s are in the memory of pid %d, so events may be missing\n"+
+		a.planner.Say(fmt.Sprintf("warning: not all probes in %s are in the memory of pid %d, so events may be missing\n"+
 			"  its code may be writable or discarded, or the file was changed in its container after it was loaded",
-			l.file.object.Path, p.pid))
+			l.file.Object.Path, p.pid))
 	}
 }
 
@@ -89,7 +90,7 @@ func (a *Armer) verify(p *process, l *link) {
 // kernel would run the file's instruction there, and go on inside the patch.
 func (a *Armer) isPatched(p *process, u *unit) bool {
 	set, _ := isa.For(addr.Host()) // The engine runs.
-	text, sites := set.NewText(nil, u.file.module.ELF().At), u.program.Sites()
+	text, sites := set.NewText(nil, u.file.Module.ELF().At), sitesOf(u.program)
 	for _, w := range u.watches {
 		sites = append(sites, w.Site.At)
 	}
@@ -114,14 +115,14 @@ func (a *Armer) isPatched(p *process, u *unit) bool {
 			continue
 		}
 		where := fmt.Sprintf("%#x", at)
-		if frames, _ := u.file.module.Frames(nil, at); len(frames) > 0 {
+		if frames, _ := u.file.Module.Frames(nil, at); len(frames) > 0 {
 			where = frames[len(frames)-1].Function
 		}
-		err := fmt.Errorf("pid %d has patched its code in %s of %s, and a probe there could crash it", target.pid, where, u.file.object.Path)
+		err := fmt.Errorf("pid %d has patched its code in %s of %s, and a probe there could crash it", target.pid, where, u.file.Object.Path)
 		if u.hasProbes() {
 			return a.fail(fmt.Errorf("%w\n  leave that function out, or probe the code that replaces it", err))
 		}
-		a.planner.say("warning: " + err.Error() + "; later libraries or exceptions may be noticed late")
+		a.planner.Say("warning: " + err.Error() + "; later libraries or exceptions may be noticed late")
 		return true
 	}
 	return false

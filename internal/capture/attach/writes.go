@@ -4,13 +4,15 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 )
 
 // watchWrites takes the probes for every process out of a file as soon as it is
 // written to, as by cp. They would stay at their offsets in whatever code comes
 // next, and no hold keeps a process from running that. Without inotify, they go
 // only once the file is mapped again.
-func (a *Armer) watchWrites(f *file) {
+func (a *Armer) watchWrites(f *planner.File) {
 	if a.writes == nil {
 		fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 		if err != nil {
@@ -19,7 +21,7 @@ func (a *Armer) watchWrites(f *file) {
 		a.writes, a.writesFD = os.NewFile(uintptr(fd), "inotify"), fd
 		go a.followWrites(a.writes)
 	}
-	_, _ = unix.InotifyAddWatch(a.writesFD, f.object.Handle, unix.IN_MODIFY)
+	_, _ = unix.InotifyAddWatch(a.writesFD, f.Object.Handle, unix.IN_MODIFY)
 }
 
 func (a *Armer) followWrites(writes *os.File) {
@@ -37,7 +39,7 @@ func (a *Armer) followWrites(writes *os.File) {
 
 func (a *Armer) dropRewritten() {
 	before := len(a.everyone.links)
-	a.everyone.detach(func(l *link) bool { return a.planner.Files.Rewritten(l.file.object.Handle) })
+	a.everyone.detach(func(l *link) bool { return a.planner.Files.Rewritten(l.file.Object.Handle) })
 	if len(a.everyone.links) == before {
 		return
 	}

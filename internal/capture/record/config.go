@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/agent"
-	"github.com/sonde-trace/sonde/internal/capture/attach"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -71,8 +71,8 @@ type Config struct {
 	Note func(string)
 }
 
-func (c *Config) planner(files *proc.Files) *attach.Planner {
-	return &attach.Planner{Probes: c.Probes, Object: c.Object, Resolve: c.Resolve, Modules: c.Modules, Files: files, Note: c.Note}
+func (c *Config) planner(files *proc.Files) *planner.Planner {
+	return &planner.Planner{Probes: c.Probes, Object: c.Object, Resolve: c.Resolve, Modules: c.Modules, Files: files, Note: c.Note}
 }
 
 // DryRun returns the plans that a recording would start with. It runs nothing,
@@ -80,8 +80,8 @@ func (c *Config) planner(files *proc.Files) *attach.Planner {
 func DryRun(c Config) ([]*plan.Plan, error) {
 	var files proc.Files
 	defer files.Close()
-	planner := c.planner(&files)
-	defer planner.Close()
+	pl := c.planner(&files)
+	defer pl.Close()
 	var path string
 	if len(c.Command) > 0 {
 		var err error
@@ -99,21 +99,21 @@ func DryRun(c Config) ([]*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	images, err := c.check(planner, path, targets, func(p *proc.Process) ([]proc.Object, error) { return p.Objects(&files) })
+	images, err := c.check(pl, path, targets, func(p *proc.Process) ([]proc.Object, error) { return p.Objects(&files) })
 	if err != nil {
 		return nil, err
 	}
-	return planner.Plans(images), nil
+	return pl.Plans(images), nil
 }
 
 // check returns the scope's images, with every probe checked in them.
-func (c *Config) check(planner *attach.Planner, path string, targets []*proc.Process,
+func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process,
 	objectsOf func(*proc.Process) ([]proc.Object, error),
-) ([]attach.Image, error) {
-	if planner.Resolve.Target == nil {
-		planner.Resolve.Target = plantarget.Uprobe{ShadowStack: c.hasShadowStack()}
+) ([]planner.Image, error) {
+	if pl.Resolve.Target == nil {
+		pl.Resolve.Target = plantarget.Uprobe{ShadowStack: c.hasShadowStack()}
 	}
-	var images []attach.Image
+	var images []planner.Image
 	for _, target := range targets {
 		objects, err := objectsOf(target)
 		if err != nil {
@@ -122,12 +122,12 @@ func (c *Config) check(planner *attach.Planner, path string, targets []*proc.Pro
 		if len(objects) == 0 {
 			return nil, fmt.Errorf("%s has no program that can be probed; is it a kernel thread?", target)
 		}
-		images = append(images, attach.Image{PID: target.PID, Objects: objects, Where: target.String() + " or its libraries"})
+		images = append(images, planner.Image{PID: target.PID, Objects: objects, Where: target.String() + " or its libraries"})
 	}
 	if len(targets) == 0 {
-		find := func() (attach.Image, error) { return planner.Everything(c.All) }
+		find := func() (planner.Image, error) { return pl.Everything(c.All) }
 		if len(c.Command) > 0 {
-			find = func() (attach.Image, error) { return planner.Predict(c.Command[0], path) }
+			find = func() (planner.Image, error) { return pl.Predict(c.Command[0], path) }
 		}
 		image, err := find()
 		if err != nil {
@@ -135,7 +135,7 @@ func (c *Config) check(planner *attach.Planner, path string, targets []*proc.Pro
 		}
 		images = append(images, image)
 	}
-	return images, planner.Check(images)
+	return images, pl.Check(images)
 }
 
 // hasShadowStack reports whether a process of the scope has a shadow stack, or

@@ -14,7 +14,9 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/agent"
 	"github.com/sonde-trace/sonde/internal/capture/attach"
 	"github.com/sonde-trace/sonde/internal/capture/clock"
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
+	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/procwatch"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
@@ -31,7 +33,7 @@ type Session struct {
 	info     event.Info
 	scope    string
 	files    proc.Files
-	planner  *attach.Planner
+	planner  *planner.Planner
 	epoch    int64               // [clock.Now] at the sources' time 0
 	agent    *agent.Agent        // nil unless it is wanted
 	follower *procwatch.Follower // nil if there is only the agent
@@ -98,7 +100,7 @@ func (s *Session) open() error {
 		return err
 	}
 	// Planning keeps a CPU busy, while the other two mostly wait for the kernel.
-	var images []attach.Image
+	var images []planner.Image
 	var errs [3]error
 	var opening sync.WaitGroup
 	followed := sync.OnceValues(func() (snapshots, error) { return s.follow(targets) })
@@ -194,7 +196,7 @@ func (s *Session) follow(targets []*proc.Process) (found snapshots, err error) {
 	return found, nil
 }
 
-func (s *Session) arm(images []attach.Image, path string) error {
+func (s *Session) arm(images []planner.Image, path string) error {
 	c := &s.config
 	s.armer = attach.New(attach.Options{
 		Planner: s.planner, Engine: s.engine, Follower: s.follower,
@@ -339,7 +341,7 @@ func (s *Session) Read(e *event.Event) error {
 
 // Totals is what a recording has to report at its end.
 type Totals struct {
-	uprobe.Counters
+	engine.Counters
 	// Late counts the times that a process was armed while it ran on.
 	Late int
 	// Unarmed has a sentence for each probe that was never armed.

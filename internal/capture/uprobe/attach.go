@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 var errDetached = errors.New("the probes have been removed for good")
@@ -27,7 +28,7 @@ func (p *Program) Attach(path string, pid int) error {
 }
 
 // attach makes links and, with the engine's lock held, hands them to keep.
-func (p *Program) attach(path string, pid int, probes []bpfgen.Probe, keep func(links) error) error {
+func (p *Program) attach(path string, pid int, probes []lower.Probe, keep func(links) error) error {
 	e := p.engine
 	e.mu.Lock()
 	if e.stopping {
@@ -53,7 +54,7 @@ func (p *Program) attach(path string, pid int, probes []bpfgen.Probe, keep func(
 }
 
 // link returns the links that it made, even if it then fails.
-func (p *Program) link(path string, pid int, probes []bpfgen.Probe) (made links, err error) {
+func (p *Program) link(path string, pid int, probes []lower.Probe) (made links, err error) {
 	if !p.engine.multiLinks && len(probes) > MaxPerfEvents {
 		return nil, fmt.Errorf("%s needs %d uprobes, and without multi-uprobe links sonde sets at most %d, because each takes "+
 			"up to 0.1 s to remove\n  name fewer functions, or see `sonde doctor`", p.object, len(probes), MaxPerfEvents)
@@ -206,7 +207,7 @@ func (e *Engine) DetachAll() {
 	e.mu.Lock()
 	e.stopping = true
 	if e.counters != nil {
-		e.counter(bpfgen.Stopped).Store(1)
+		e.counter(lower.Stopped).Store(1)
 	}
 	var all links
 	for _, p := range e.programs {

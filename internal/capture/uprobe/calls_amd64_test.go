@@ -6,9 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
-	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -59,8 +60,8 @@ func TestReturnFilters(t *testing.T) {
 	call.Exits[0].Filter = plan.Or{A: plan.Or{A: plan.Earlier{A: plan.Equal{String: text(arg2, 0), Text: "a"}}, B: equals(result, 40)}, B: slow}
 	events, e := f.trace(Options{}, returns(call))
 	expect(t, events, "return f 1 10", "return f 4 40", "return f 6 60")
-	if len(events) != 3 || events[0].Flags != 0 || e.Counters() != (Counters{Unknown: 1}) || e.drain.calls.open != 0 {
-		t.Errorf("%d events, flags %b, counters %+v, %d open calls", len(events), events[0].Flags, e.Counters(), e.drain.calls.open)
+	if len(events) != 3 || events[0].Flags != 0 || e.Counters() != (engine.Counters{Unknown: 1}) || e.decoder.OpenCalls() != 0 {
+		t.Errorf("%d events, flags %b, counters %+v, %d open calls", len(events), events[0].Flags, e.Counters(), e.decoder.OpenCalls())
 	}
 }
 
@@ -93,7 +94,7 @@ func TestDeepRecursion(t *testing.T) {
 	expect(t, events, want...)
 
 	events, e := f.trace(Options{}, returns(fast(f.call("f"))))
-	if seen, c := len(visible(events, event.Return)), e.Counters(); seen != maxFastDepth || c != (Counters{Lost: 10000 - maxFastDepth}) {
+	if seen, c := len(visible(events, event.Return)), e.Counters(); seen != engine.MaxReturnProbeDepth || c != (engine.Counters{Lost: 10000 - engine.MaxReturnProbeDepth}) {
 		t.Errorf("with the kernel's return probe: %d returns and %+v", seen, c)
 	}
 }
@@ -111,7 +112,7 @@ func TestUnwinding(t *testing.T) {
 	call.Filter = plan.NonZero{X: plan.Binary(plan.OpLtU, arg1, plan.Const(42))}
 	events, e := f.trace(Options{}, returns(call, f.call("outer")))
 	expect(t, events, "unwound f 1", "unwound f 2", "unwound f 3", "return outer 3 3", "unwound f 11", "return f 30 30")
-	if got := e.Counters(); got != (Counters{Unwound: 4}) {
+	if got := e.Counters(); got != (engine.Counters{Unwound: 4}) {
 		t.Errorf("counters are %+v", got)
 	}
 }
@@ -209,11 +210,11 @@ func TestDeadThreadsLeaveNoState(t *testing.T) {
 	}
 	expect(t, events)
 	kept := 0
-	for all := program.state.Iterate(); all.Next(new(bpfgen.StateKey), new([]byte)); {
+	for all := program.state.Iterate(); all.Next(new(lower.StateKey), new([]byte)); {
 		kept++
 	}
-	if len(events) != 15000 || kept > 2*minTidy || e.drain.calls.open > minTidy {
-		t.Errorf("of %d calls, %d are still in the kernel and %d here", len(events), kept, e.drain.calls.open)
+	if len(events) != 15000 || kept > 8192 || e.decoder.OpenCalls() > 4096 {
+		t.Errorf("of %d calls, %d are still in the kernel and %d here", len(events), kept, e.decoder.OpenCalls())
 	}
 }
 
@@ -256,7 +257,7 @@ func TestEveryCallIsSeenOrCountedAsLost(t *testing.T) {
 			}
 			last[ev.TID] = n
 		}
-		if lost == 0 || uint64(len(seen))+lost != threads*each+1 || e.Counters() != (Counters{Lost: lost}) {
+		if lost == 0 || uint64(len(seen))+lost != threads*each+1 || e.Counters() != (engine.Counters{Lost: lost}) {
 			t.Errorf("%s: %d seen and %d lost of %d; counters %+v", kind, len(seen), lost, threads*each+1, e.Counters())
 		}
 		if n, _ := numbers(events[len(events)-1]); int64(n) != -1 {

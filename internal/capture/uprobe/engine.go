@@ -21,7 +21,9 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // Options configure an engine.
@@ -58,11 +60,9 @@ type Engine struct {
 	events          *ring
 	notices         notices
 	drain           drain
+	decoder         *engine.Decoder
 
-	// sources grows with each program, and is read without the lock.
-	sources  atomic.Pointer[[]source]
 	detached atomic.Bool // DetachAll has finished
-	unwound  atomic.Uint64
 
 	filtering sync.Mutex // makes calls of AttachFiltered take turns
 
@@ -73,13 +73,6 @@ type Engine struct {
 	stopping bool
 	// busy counts attachments that are being made or closed.
 	busy sync.WaitGroup
-}
-
-// source is a site that writes records.
-type source struct {
-	bpfgen.Source
-	program *Program
-	index   uint32 // within the program
 }
 
 // Open checks that the kernel and the privileges allow tracing, and creates the
@@ -93,8 +86,7 @@ func Open(o Options) (*Engine, error) {
 	if o.noTypes {
 		e.taskLayout = func() (*bpfgen.TaskLayout, error) { return nil, errors.ErrUnsupported }
 	}
-	e.sources.Store(new([]source))
-	e.drain.init(e)
+	e.decoder, e.drain.watermark = engine.NewDecoder(o.Stacks), -1
 	if err := e.open(); err != nil {
 		return nil, errors.Join(explain(err), e.Close())
 	}
@@ -105,7 +97,7 @@ func (e *Engine) open() (err error) {
 	if e.namespace, err = ownNamespace(); err != nil {
 		return err
 	}
-	if e.control, err = newArray("sonde_control", bpfgen.ControlSize, 1, unix.BPF_F_MMAPABLE); err != nil {
+	if e.control, err = newArray("sonde_control", lower.ControlSize, 1, unix.BPF_F_MMAPABLE); err != nil {
 		return err
 	}
 	if e.counters, err = unix.Mmap(e.control.FD(), 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
@@ -151,26 +143,14 @@ func (e *Engine) Close() error {
 	return errors.Join(errs...)
 }
 
-// Counters are the totals for a summary.
-type Counters struct {
-	// Lost events could not be recorded. Each is in the Count of a Lost event.
-	Lost uint64
-	// Unknown events were dropped because their condition could not be decided.
-	Unknown uint64
-	// Unwound calls ended with no return.
-	Unwound uint64
-}
-
 // Counters returns the totals so far. It must not be called after Close.
-func (e *Engine) Counters() Counters {
-	return Counters{
-		Lost:    e.counter(bpfgen.Lost).Load() + e.drain.dropped.Load(),
-		Unknown: e.counter(bpfgen.Unknown).Load(),
-		Unwound: e.unwound.Load(),
-	}
+func (e *Engine) Counters() engine.Counters {
+	c := e.decoder.Counters()
+	c.Lost, c.Unknown = c.Lost+e.counter(lower.Lost).Load(), e.counter(lower.Unknown).Load()
+	return c
 }
 
-func (e *Engine) counter(c bpfgen.Counter) *atomic.Uint64 { return sharedWord(e.counters, 8*int(c)) }
+func (e *Engine) counter(c lower.Counter) *atomic.Uint64 { return sharedWord(e.counters, 8*int(c)) }
 
 // sharedWord returns a word of memory that is shared with the kernel.
 func sharedWord(memory []byte, at int) *atomic.Uint64 {

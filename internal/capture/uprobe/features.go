@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // permissionError is the refusal that any step may meet first.
@@ -121,7 +121,7 @@ func probeMultiLinks(p *ebpf.Program) error {
 		want error
 		lack error
 	}{{0, unix.EBADF, errNoMulti}, {-1, unix.EINVAL, errThreadMulti}} {
-		if _, err := multiLink(p, "/", try.pid, []bpfgen.Probe{{}}); !errors.Is(err, try.want) {
+		if _, err := multiLink(p, "/", try.pid, []lower.Probe{{}}); !errors.Is(err, try.want) {
 			return try.lack
 		}
 	}

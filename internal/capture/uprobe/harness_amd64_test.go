@@ -206,7 +206,7 @@ func (f *fixture) arm(e *Engine, p *plan.Plan, pid int) *Program {
 	program, err := e.Load(p)
 	check(f.t, err)
 	check(f.t, program.Attach(f.path, pid))
-	return program
+	return program.(*Program)
 }
 
 // collect returns copies of the events up to a time, and checks their order.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -88,7 +89,7 @@ func TestConditionsAreCounted(t *testing.T) {
 	hit.Filter = plan.Or{A: plan.Glob{String: text(arg2, 16), Pattern: "/a?i/*s"}, B: equals(arg1, 4)}
 	events, e := f.trace(Options{}, hits(hit))
 	expect(t, events, "call f 1", "call f 4")
-	if got := e.Counters(); got != (Counters{Unknown: 2}) {
+	if got := e.Counters(); got != (engine.Counters{Unknown: 2}) {
 		t.Errorf("counters are %+v, want 2 unknown", got)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // links are descriptors that keep probes in place.
@@ -51,7 +51,7 @@ func createLink[Attr any](attr *Attr) (int, error) {
 
 // multiLink attaches a program to probes that all have the same Return. The
 // library's call for this hides the error numbers that tell kernels apart.
-func multiLink(p *ebpf.Program, path string, pid int, probes []bpfgen.Probe) (int, error) {
+func multiLink(p *ebpf.Program, path string, pid int, probes []lower.Probe) (int, error) {
 	name, err := unix.BytePtrFromString(path)
 	if err != nil {
 		return -1, err
@@ -94,7 +94,7 @@ var uprobePMU = sync.OnceValues(func() (uint32, error) {
 })
 
 // perfLink attaches a program to one probe through a perf event.
-func perfLink(p *ebpf.Program, path string, pid int, probe bpfgen.Probe) (int, error) {
+func perfLink(p *ebpf.Program, path string, pid int, probe lower.Probe) (int, error) {
 	pmu, err := uprobePMU()
 	if err != nil {
 		return -1, err

@@ -10,20 +10,18 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
-
-// maxCalls bounds the open calls of one program. Further ones count as lost.
-const maxCalls = 1 << 18
 
 // Program is a plan that has been loaded. It lasts as long as its engine.
 type Program struct {
 	engine *Engine
 	object string
-	probes []bpfgen.Probe
-	layout *bpfgen.Layout
+	probes []lower.Probe
 	loaded *ebpf.Program // nil if there are no probes
 	state  *ebpf.Map
 
@@ -32,9 +30,9 @@ type Program struct {
 	filtered map[fileID]*filteredLinks
 }
 
-// Sites returns where a program, which may be nil, has its breakpoints.
+// Sites returns where the program has its breakpoints.
 func (p *Program) Sites() (sites []addr.Offset) {
-	for i := 0; p != nil && i < len(p.probes); i++ {
+	for i := range p.probes {
 		sites = append(sites, p.probes[i].At)
 	}
 	return sites
@@ -49,20 +47,20 @@ func Breakpoint() []byte {
 }
 
 // Load prepares the hits and calls of a plan, which must not change afterwards.
-func (e *Engine) Load(p *plan.Plan) (*Program, error) {
+func (e *Engine) Load(p *plan.Plan) (engine.Program, error) {
 	if p.Arch != addr.Host() {
 		return nil, fmt.Errorf("%s is %s code, which cannot be traced on this %s machine", p.Object, p.Arch, addr.Host())
 	}
-	code, err := bpfgen.Compile(p, e.options.Stacks)
+	code, err := lower.Compile(p, e.options.Stacks)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.Object, err)
 	}
 	return e.load(p.Object, code, bpfgen.Env{Ring: e.events.fd(), WakeAt: e.events.mark()})
 }
 
-func (e *Engine) load(object string, code *bpfgen.Code, env bpfgen.Env) (*Program, error) {
+func (e *Engine) load(object string, code *lower.Code, env bpfgen.Env) (engine.Program, error) {
 	p := &Program{
-		engine: e, object: object, probes: code.Probes, layout: code.Layout,
+		engine: e, object: object, probes: code.Probes,
 		attached: map[int]links{}, filtered: map[fileID]*filteredLinks{},
 	}
 	if len(code.Probes) == 0 {
@@ -77,7 +75,7 @@ func (e *Engine) load(object string, code *bpfgen.Code, env bpfgen.Env) (*Progra
 	return p, nil
 }
 
-func (p *Program) load(code *bpfgen.Code, env bpfgen.Env) error {
+func (p *Program) load(code *lower.Code, env bpfgen.Env) error {
 	e := p.engine
 	failed := func(err error) error { return explain(fmt.Errorf("loading the probes for %s: %w", p.object, err)) }
 	table, err := newArray("sonde_steps", len(code.Table), 1, 0)
@@ -89,22 +87,26 @@ func (p *Program) load(code *bpfgen.Code, env bpfgen.Env) error {
 		return failed(err)
 	}
 	if size := code.StateSize(); size > 0 {
-		if p.state, err = newHash("sonde_calls", int(unsafe.Sizeof(bpfgen.StateKey{})), size, maxCalls); err != nil {
+		if p.state, err = newHash("sonde_calls", int(unsafe.Sizeof(lower.StateKey{})), size, engine.MaxCalls); err != nil {
 			return failed(err)
 		}
 		env.State = p.state.FD()
 	}
-	scratch, err := e.scratchFor(code.ScratchSize())
+	scratch, err := e.scratchFor(bpfgen.ScratchSize(code))
 	if err != nil {
 		return failed(err)
 	}
 	env.Table, env.Control, env.Filter = table.FD(), e.control.FD(), e.filter.FD()
 	env.Scratch, env.Slots = scratch.FD(), int(scratch.MaxEntries())
-	env.Self, env.Namespace, env.FirstSource = os.Getpid(), e.namespace, e.addSources(p, code.Sources)
-	if code.NeedsTask() || e.namespace != (bpfgen.Namespace{}) {
+	env.Self, env.Namespace, env.FirstSource = os.Getpid(), e.namespace, e.decoder.Register(code, callState{p.state})
+	if bpfgen.NeedsTask(code) || e.namespace != (bpfgen.Namespace{}) {
 		env.Task, _ = e.taskLayout() // Programs can do without, and doctor says what that costs.
 	}
-	if p.loaded, err = ebpf.NewProgram(programSpec(code.Assemble(env), e.multiLinks)); refusedByVerifier(err) {
+	instructions, err := bpfgen.Assemble(code, env)
+	if err != nil {
+		return failed(err)
+	}
+	if p.loaded, err = ebpf.NewProgram(programSpec(instructions, e.multiLinks)); refusedByVerifier(err) {
 		return fmt.Errorf("the kernel refused the program for %s: %w\n  see `sonde doctor`", p.object, err)
 	} else if err != nil {
 		return failed(err)
@@ -132,19 +134,19 @@ func (e *Engine) scratchFor(size int) (*ebpf.Map, error) {
 	return m, err
 }
 
-// addSources returns the number that the first of a program's sources gets.
-func (e *Engine) addSources(p *Program, added []bpfgen.Source) int {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	all := *e.sources.Load()
-	first := len(all)
-	for i, s := range added {
-		all = append(all, source{s, p, uint32(i)})
-	}
-	e.sources.Store(&all)
-	return first
-}
-
-func (e *Engine) sourceOf(r bpfgen.Record) *source { return &(*e.sources.Load())[r.Source()] }
-
 func (p *Program) close() error { return errors.Join(p.loaded.Close(), p.state.Close()) }
+
+// callState is the hash map of a program's open calls.
+type callState struct{ *ebpf.Map }
+
+// Delete puts the state back in the unlikely case that a new call takes the key
+// between its two looks.
+func (m callState) Delete(key lower.StateKey, began int64) {
+	state := make([]byte, m.ValueSize())
+	if m.Lookup(&key, state) != nil || lower.StateBegan(state) != began {
+		return
+	}
+	if m.LookupAndDelete(&key, state) == nil && lower.StateBegan(state) != began {
+		_ = m.Update(&key, state, ebpf.UpdateNoExist) // A still newer call wins.
+	}
+}

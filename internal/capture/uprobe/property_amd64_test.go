@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -313,7 +314,7 @@ func TestRandomPlansAgreeWithTheInterpreter(t *testing.T) {
 			}
 			seen++
 		}
-		if got := e.Counters(); seen != len(want.events) || seen < 1000 || got != (Counters{Unknown: want.unknown}) {
+		if got := e.Counters(); seen != len(want.events) || seen < 1000 || got != (engine.Counters{Unknown: want.unknown}) {
 			t.Errorf("seed %d: %d events and %+v; want %d, and %d unknown", seed, seen, got, len(want.events), want.unknown)
 		}
 		check(t, e.Close())

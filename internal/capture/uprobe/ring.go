@@ -12,7 +12,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // ring reads a BPF ring buffer in place (Documentation/bpf/ringbuf.rst). The
@@ -48,7 +48,7 @@ func (r *ring) open() (err error) {
 	if r.consumer, err = unix.Mmap(r.fd(), 0, page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
 		return err
 	}
-	if r.producer, err = unix.Mmap(r.fd(), int64(page), page+size+min(size, bpfgen.MaxRecord), unix.PROT_READ, unix.MAP_SHARED); err != nil {
+	if r.producer, err = unix.Mmap(r.fd(), int64(page), page+size+min(size, lower.MaxRecord), unix.PROT_READ, unix.MAP_SHARED); err != nil {
 		return err
 	}
 	r.data = r.producer[page:]
@@ -75,7 +75,7 @@ func (r *ring) release(position uint64) { sharedWord(r.consumer, 0).Store(positi
 
 // at returns the record at a position before written, and the next position.
 // It returns nil if the record is not finished.
-func (r *ring) at(position uint64) (bpfgen.Record, uint64) {
+func (r *ring) at(position uint64) (lower.Record, uint64) {
 	i := position & (r.size - 1)
 	size := uint64(atomic.LoadUint32((*uint32)(unsafe.Pointer(&r.data[i]))))
 	if size&unix.BPF_RINGBUF_BUSY_BIT != 0 {

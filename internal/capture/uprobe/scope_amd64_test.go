@@ -14,6 +14,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -129,9 +130,9 @@ func TestHold(t *testing.T) {
 			await(), f(4), signal(SIGCHLD, handler), f(5);
 		}`)
 	e, target := open(t, Options{}), f.launch()
-	watch := Watch{Site: f.site("f"), Tag: 7, Hold: true}
+	watch := lower.Watch{Site: f.site("f"), Tag: 7, Hold: true}
 	watch.Site.Fetches = []plan.Shape{integer(arg1)}
-	check(t, must(e.LoadWatches(addr.AMD64, []Watch{watch})).Attach(f.path, target.pid))
+	check(t, must(e.LoadWatches(addr.AMD64, []lower.Watch{watch})).Attach(f.path, target.pid))
 	notice := func(n uint64, spinning bool) {
 		t.Helper()
 		all := e.Notices()

@@ -1,11 +1,6 @@
 package bpfgen
 
-import (
-	"iter"
-	"math/bits"
-
-	"github.com/sonde-trace/sonde/internal/core/addr"
-)
+import "github.com/sonde-trace/sonde/internal/core/addr"
 
 // architecture is all that differs between instruction sets.
 type architecture struct {
@@ -14,22 +9,15 @@ type architecture struct {
 	word func(addr.Reg) int
 	// threadPointer names the member of struct task_struct that holds it.
 	threadPointer []string
-	// link is the register in which a call leaves its return address, unless
-	// the call pushes it.
-	link   addr.Reg
-	pushes bool
 	// orderedStores says that a plain store is enough to release a lock.
 	orderedStores bool
 }
 
-// regWords bounds the words of pt_regs that a probe can read.
-const regWords = 34
-
 var architectures = map[addr.Arch]*architecture{
-	addr.AMD64: {Arch: addr.AMD64, word: amd64Word, threadPointer: []string{"thread", "fsbase"}, pushes: true, orderedStores: true},
+	addr.AMD64: {Arch: addr.AMD64, word: amd64Word, threadPointer: []string{"thread", "fsbase"}, orderedStores: true},
 	addr.ARM64: {
 		Arch: addr.ARM64, word: arm64Word,
-		threadPointer: []string{"thread", "uw", "tp_value"}, link: addr.ARM64LR,
+		threadPointer: []string{"thread", "uw", "tp_value"},
 	},
 }
 
@@ -44,14 +32,3 @@ func amd64Word(r addr.Reg) int { return int(amd64Words[r]) }
 
 // arm64Word follows struct user_pt_regs, which has pstate after the numbered registers.
 func arm64Word(r addr.Reg) int { return int(min(r, addr.ARM64PC+1)) }
-
-// regSet is a set of registers, by their numbers.
-type regSet uint64
-
-func (s regSet) all() iter.Seq[addr.Reg] {
-	return func(yield func(addr.Reg) bool) {
-		for s != 0 && yield(addr.Reg(bits.TrailingZeros64(uint64(s)))) {
-			s &= s - 1
-		}
-	}
-}

@@ -1,6 +1,10 @@
 package bpfgen
 
-import "github.com/cilium/ebpf/asm"
+import (
+	"github.com/cilium/ebpf/asm"
+
+	"github.com/sonde-trace/sonde/internal/probe/lower"
+)
 
 // The stack of the main function. Its callbacks get a pointer to frameScratch.
 const (
@@ -25,7 +29,7 @@ const (
 func (a *assembler) hit() {
 	const regs, ids, cookie = r7, r8, r9
 	out, missedIt := a.label(), a.label()
-	a.do(mov(regs, r1), asm.LoadMapValue(r1, a.env.Control, 0), load(r1, r1, Stopped.offset(), u64), asm.JNE.Imm(r1, 0, out))
+	a.do(mov(regs, r1), asm.LoadMapValue(r1, a.env.Control, 0), load(r1, r1, lower.Stopped.Offset(), u64), asm.JNE.Imm(r1, 0, out))
 	a.identify(ids, out, missedIt)
 	a.do(mov(r1, ids), asm.RSh.Imm(r1, 32), asm.JEq.Imm(r1, int32(a.env.Self), out),
 		store(fp, frameTemp+4, r1, u32),
@@ -47,20 +51,20 @@ func (a *assembler) hit() {
 	a.do(mov(scratch, r0))
 	a.at(claimed)
 	a.do(store(fp, frameScratch, scratch, u64),
-		store(scratch, cellStep.offset(), cookie, u64), storeImm(scratch, cellEnd.offset(), 0), storeImm(scratch, cellProgress.offset(), 0))
+		store(scratch, lower.CellStep.Offset(), cookie, u64), storeImm(scratch, lower.CellEnd.Offset(), 0), storeImm(scratch, lower.CellProgress.Offset(), 0))
 	a.fillHeader(regs, ids)
 
 	a.pointer(r3, fp, frameScratch)
 	a.loop(funcStep, maxSteps)
-	if a.Layout.arch.orderedStores {
-		a.do(storeImm(scratch, cellLock.offset(), 0))
+	if a.arch.orderedStores {
+		a.do(storeImm(scratch, lower.CellLock.Offset(), 0))
 	} else {
-		a.do(set(r1, 0), atomic(asm.Xchg, scratch, cellLock.offset(), r1))
+		a.do(set(r1, 0), atomic(asm.Xchg, scratch, lower.CellLock.Offset(), r1))
 	}
 	a.do(asm.JNE.Imm(r0, maxSteps, out))
 	a.at(missedIt)
-	a.count(Lost)
-	a.count(missed)
+	a.count(lower.Lost)
+	a.count(lower.Missed)
 	a.at(out)
 	a.leave(0)
 }
@@ -78,7 +82,7 @@ func (a *assembler) trySlot(dst, base asm.Register, slot int16, claimed string) 
 	taken := a.label()
 	a.do(load(r1, base, slot, u64), andImm(r1, a.env.Slots-1), store(base, slot, r1, u64))
 	a.lookup(a.env.Scratch, base, int(slot), taken)
-	a.do(mov(dst, r0), set(r0, 0), set(r2, 1), atomic(asm.CmpXchg, dst, cellLock.offset(), r2), asm.JEq.Imm(r0, 0, claimed))
+	a.do(mov(dst, r0), set(r0, 0), set(r2, 1), atomic(asm.CmpXchg, dst, lower.CellLock.Offset(), r2), asm.JEq.Imm(r0, 0, claimed))
 	a.at(taken)
 }
 
@@ -97,24 +101,23 @@ func (a *assembler) claim() {
 
 func (a *assembler) fillHeader(regs, ids asm.Register) {
 	const record = r9
-	a.pointer(record, scratch, a.recordAt())
-	a.do(store(record, recordTID, ids, u64), asm.Mov.Reg32(ids, ids), store(scratch, cellTID.offset(), ids, u64),
-		asm.FnKtimeGetNs.Call(), store(record, recordTime, r0, u64), store(scratch, cellTime.offset(), r0, u64),
-		asm.LoadMapValue(r1, a.env.Control, 0), load(r0, r1, Lost.offset(), u64), store(record, recordLost, r0, u32))
-	if a.Layout.calls {
-		a.do(load(r0, r1, gaps.offset(), u64), store(record, recordGaps, r0, u32),
-			load(r0, r1, missed.offset(), u64), store(record, recordMissed, r0, u32))
+	a.pointer(record, scratch, a.RecordAt())
+	a.do(store(record, lower.RecordTID, ids, u64), asm.Mov.Reg32(ids, ids), store(scratch, lower.CellTID.Offset(), ids, u64),
+		asm.FnKtimeGetNs.Call(), store(record, lower.RecordTime, r0, u64), store(scratch, lower.CellTime.Offset(), r0, u64),
+		asm.LoadMapValue(r1, a.env.Control, 0), load(r0, r1, lower.Lost.Offset(), u64), store(record, lower.RecordLost, r0, u32))
+	if a.Layout.Calls {
+		a.do(load(r0, r1, lower.Gaps.Offset(), u64), store(record, lower.RecordGaps, r0, u32),
+			load(r0, r1, lower.Missed.Offset(), u64), store(record, lower.RecordMissed, r0, u32))
 	}
-	a.pointer(r1, record, recordComm)
+	a.pointer(r1, record, lower.RecordComm)
 	a.do(set(r2, 16), asm.FnGetCurrentComm.Call())
-	arch := a.Layout.arch
-	for r := range (a.Layout.recorded | 1<<arch.PC()).all() {
-		a.do(load(r0, regs, int16(8*arch.word(r)), u64), store(record, int16(a.Layout.regs[r]), r0, u64))
-		if a.inputs&(1<<r) != 0 {
-			a.do(store(scratch, (cellRegs + cell(arch.word(r))).offset(), r0, u64))
+	for _, r := range a.Layout.Registers {
+		a.do(load(r0, regs, int16(8*a.arch.word(r.Reg)), u64), store(record, int16(r.Offset), r0, u64))
+		if r.Cell != 0 {
+			a.do(store(scratch, r.Cell.Offset(), r0, u64))
 		}
 	}
-	if a.Layout.threadPointer != 0 || a.maxStack > 0 {
+	if a.Layout.ThreadPointer != 0 || a.MaxStack > 0 {
 		a.fillFromTask(regs, record)
 	}
 }
@@ -131,18 +134,18 @@ func (a *assembler) fillFromTask(regs, record asm.Register) {
 	} else {
 		a.do(set(threadPointer, 0), set(startStack, 0))
 	}
-	a.do(store(scratch, cellThreadPointer.offset(), threadPointer, u64))
-	if at := a.Layout.threadPointer; at != 0 {
+	a.do(store(scratch, lower.CellThreadPointer.Offset(), threadPointer, u64))
+	if at := a.Layout.ThreadPointer; at != 0 {
 		a.do(store(record, int16(at), threadPointer, u64))
 	}
-	if a.maxStack == 0 {
+	if a.MaxStack == 0 {
 		return
 	}
 	const room = threadPointer
-	a.do(load(sp, regs, int16(8*a.Layout.arch.word(a.Layout.arch.SP())), u64), sub(room, sp), sub(startStack, sp))
-	a.lower(room, startStack)
-	a.unless(ifImm(asm.JLE, room, longestStack), func() { a.do(set(room, foreignStack)) })
-	a.do(store(scratch, cellStackRoom.offset(), room, u64))
+	a.do(load(sp, regs, int16(8*a.arch.word(a.arch.SP())), u64), sub(room, sp), sub(startStack, sp))
+	a.clamp(room, startStack)
+	a.unless(ifImm(asm.JLE, room, longestStack), func() { a.do(set(room, lower.ForeignStack)) })
+	a.do(store(scratch, lower.CellStackRoom.Offset(), room, u64))
 }
 
 // identify sets ids to the process's ID above the thread's. It uses r6 and r9.

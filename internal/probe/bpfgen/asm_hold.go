@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf/asm"
+
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 const (
@@ -21,10 +23,10 @@ const (
 func (a *assembler) hold() {
 	if t := a.env.Task; t != nil {
 		a.chooseSignal()
-		a.do(load(r2, r0, int16(t.ptrace), u32), set(r0, holdNot), asm.JEq.Imm(r2, 0, toResult),
-			set(r0, holdBySpinning), asm.JEq.Imm(r1, 0, toResult))
+		a.do(load(r2, r0, int16(t.ptrace), u32), set(r0, lower.HoldNot), asm.JEq.Imm(r2, 0, toResult),
+			set(r0, lower.HoldBySpinning), asm.JEq.Imm(r1, 0, toResult))
 	}
-	a.answer(holdBySignal)
+	a.answer(lower.HoldBySignal)
 }
 
 // chooseSignal sets r0 to the task, and r1 to the best of HoldSignals or zero.
@@ -34,12 +36,12 @@ func (a *assembler) chooseSignal() {
 	const blocked, sighand, handler = r2, r3, r4
 	t, chosen := a.env.Task, a.label()
 	a.do(asm.FnGetCurrentTaskBtf.Call(), load(blocked, r0, int16(t.blocked), u64), load(sighand, r0, int16(t.sighand), u64))
-	for _, sig := range HoldSignals {
+	for _, sig := range lower.HoldSignals {
 		a.unless(ifImm(asm.JSet, blocked, 1<<(sig-1)), func() {
 			a.do(set(r1, sig), load(handler, sighand, int16(int(t.actions)+(sig-1)*actionSize), u64), asm.JLE.Imm(handler, ignored, chosen))
 		})
 	}
-	a.do(set(r1, 0), asm.JSet.Imm(blocked, 1<<(HoldSignals[0]-1), chosen), set(r1, HoldSignals[0]))
+	a.do(set(r1, 0), asm.JSet.Imm(blocked, 1<<(lower.HoldSignals[0]-1), chosen), set(r1, lower.HoldSignals[0]))
 	a.at(chosen)
 }
 
@@ -47,7 +49,7 @@ func (a *assembler) signal() {
 	if a.env.Task != nil {
 		a.chooseSignal()
 	} else {
-		a.do(set(r1, HoldSignals[0]))
+		a.do(set(r1, lower.HoldSignals[0]))
 	}
 	a.do(asm.FnSendSignalThread.Call(), jump(toNext))
 }
@@ -60,7 +62,7 @@ func (a *assembler) spin() {
 			load(r1, r0, int16(t.jobctl), u64), asm.JSet.Imm(r1, trapStop, toNext),
 			// Three readings of the clock make a round slow enough to stay within maxSteps.
 			asm.FnKtimeGetNs.Call(), asm.FnKtimeGetNs.Call(), asm.FnKtimeGetNs.Call(),
-			load(r1, scratch, cellTime.offset(), u64), sub(r0, r1), asm.JLT.Imm(r0, int32(spinLimit), toRepeat))
+			load(r1, scratch, lower.CellTime.Offset(), u64), sub(r0, r1), asm.JLT.Imm(r0, int32(spinLimit), toRepeat))
 	}
 	a.do(jump(toNext))
 }

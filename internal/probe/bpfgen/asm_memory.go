@@ -3,6 +3,7 @@ package bpfgen
 import (
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan/interp"
 )
 
@@ -11,50 +12,50 @@ const pageSize = 4096
 
 // piece turns r, a position in the record's body of at most limit, into a pointer.
 func (a *assembler) piece(r asm.Register, limit int) {
-	a.do(asm.JGT.Imm(r, int32(limit), toStop), add(r, scratch), addImm(r, a.bodyAt()))
+	a.do(asm.JGT.Imm(r, int32(limit), toStop), add(r, scratch), addImm(r, a.BodyAt()))
 }
 
 // flag goes to a label unless the step has a flag. It uses r5.
 func (a *assembler) flag(flag int, without string) {
-	a.do(load(r5, current, atFlags, u16), andImm(r5, flag), asm.JEq.Imm(r5, 0, without))
+	a.do(load(r5, current, lower.AtFlags, u16), andImm(r5, flag), asm.JEq.Imm(r5, 0, without))
 }
 
 // beginRead checks a read's operands, and writes the header of the next piece.
 // It sets r8 to the address and r9 to the bytes that are asked for.
 func (a *assembler) beginRead(nothing string) {
-	a.do(storeImm(scratch, cellEnded.offset(), 0))
-	a.operand(r9, atB, toUnavailable)
-	a.do(load(r0, current, atN, u32))
-	a.lower(r9, r0)
-	a.do(load(r1, scratch, cellEnd.offset(), u64))
-	a.piece(r1, a.maxBody)
-	a.do(load(r0, current, atFlags, u16), andImm(r0, readTerminated|readStack), asm.LSh.Imm(r0, askedBits), asm.Or.Reg(r0, r9),
-		store(r1, pieceAsked, r0, u32), storeImm(r1, pieceAddress, 0), asm.JEq.Imm(r9, 0, nothing))
-	a.operand(r8, atA, toUnavailable)
-	a.do(asm.JLT.Imm(r8, interp.NullPage, toUnavailable), store(r1, pieceAddress, r8, u64))
+	a.do(storeImm(scratch, lower.CellEnded.Offset(), 0))
+	a.operand(r9, lower.AtB, toUnavailable)
+	a.do(load(r0, current, lower.AtN, u32))
+	a.clamp(r9, r0)
+	a.do(load(r1, scratch, lower.CellEnd.Offset(), u64))
+	a.piece(r1, a.MaxBody)
+	a.do(load(r0, current, lower.AtFlags, u16), andImm(r0, lower.ReadTerminated|lower.ReadStack), asm.LSh.Imm(r0, lower.AskedBits), asm.Or.Reg(r0, r9),
+		store(r1, lower.PieceAsked, r0, u32), storeImm(r1, lower.PieceAddress, 0), asm.JEq.Imm(r9, 0, nothing))
+	a.operand(r8, lower.AtA, toUnavailable)
+	a.do(asm.JLT.Imm(r8, interp.NullPage, toUnavailable), store(r1, lower.PieceAddress, r8, u64))
 }
 
 // endRead makes the next piece, with r9 bytes, the step's result.
 func (a *assembler) endRead() {
-	a.do(load(r0, scratch, cellEnd.offset(), u64), mov(r1, r0))
-	a.piece(r1, a.maxBody)
-	a.do(store(r1, pieceGot, r9, u32),
-		load(r1, scratch, cellEnded.offset(), u64), mov(r2, r9), sub(r2, r1), store(scratch, cellGot.offset(), r2, u64),
-		load(r5, current, atFlags, u16), andImm(r5, readDiscard), asm.JNE.Imm(r5, 0, toResult),
-		addImm(r9, pieceHeader+7), andImm(r9, -8), add(r9, r0), store(scratch, cellEnd.offset(), r9, u64), jump(toResult))
+	a.do(load(r0, scratch, lower.CellEnd.Offset(), u64), mov(r1, r0))
+	a.piece(r1, a.MaxBody)
+	a.do(store(r1, lower.PieceGot, r9, u32),
+		load(r1, scratch, lower.CellEnded.Offset(), u64), mov(r2, r9), sub(r2, r1), store(scratch, lower.CellGot.Offset(), r2, u64),
+		load(r5, current, lower.AtFlags, u16), andImm(r5, lower.ReadDiscard), asm.JNE.Imm(r5, 0, toResult),
+		addImm(r9, lower.PieceHeader+7), andImm(r9, -8), add(r9, r0), store(scratch, lower.CellEnd.Offset(), r9, u64), jump(toResult))
 }
 
 // read copies all of a range or nothing. Like readPages, it waits for a page
 // that the target has not touched yet, as only a sleepable program can.
 func (a *assembler) read() {
 	fresh, end := a.label(), a.label()
-	a.flag(readOnce, fresh)
-	a.cell(r1, atDst)
-	a.do(load(r1, r1, cellBad, u64), asm.JNE.Imm(r1, pending, toNext))
+	a.flag(lower.ReadOnce, fresh)
+	a.cell(r1, lower.AtDst)
+	a.do(load(r1, r1, lower.CellBad, u64), asm.JNE.Imm(r1, lower.Pending, toNext))
 	a.at(fresh)
 	a.beginRead(end)
-	a.do(asm.JGT.Imm(r9, int32(max(a.maxRead, a.maxStack, 1)), toStop),
-		addImm(r1, pieceHeader), mov(r2, r9), mov(r3, r8), asm.FnCopyFromUser.Call(), asm.JNE.Imm(r0, 0, toUnavailable))
+	a.do(asm.JGT.Imm(r9, int32(max(a.MaxRead, a.MaxStack, 1)), toStop),
+		addImm(r1, lower.PieceHeader), mov(r2, r9), mov(r3, r8), asm.FnCopyFromUser.Call(), asm.JNE.Imm(r0, 0, toUnavailable))
 	a.at(end)
 	a.endRead()
 }
@@ -64,22 +65,22 @@ func (a *assembler) read() {
 func (a *assembler) readPages() {
 	const from, size, intoAt, askedAt = r8, r9, -8, -16
 	end, ended, copied, plain, partial := a.label(), a.label(), a.label(), a.label(), a.label()
-	progress := cellProgress.offset()
+	progress := lower.CellProgress.Offset()
 	a.beginRead(end)
 	a.do(store(fp, askedAt, size, u64), load(r0, scratch, progress, u64), add(from, r0), sub(size, r0),
-		load(r1, scratch, cellEnd.offset(), u64), add(r1, r0))
-	a.piece(r1, a.longestBody())
-	a.do(addImm(r1, pieceHeader), store(fp, intoAt, r1, u64),
+		load(r1, scratch, lower.CellEnd.Offset(), u64), add(r1, r0))
+	a.piece(r1, a.LongestBody())
+	a.do(addImm(r1, lower.PieceHeader), store(fp, intoAt, r1, u64),
 		mov(r0, from), andImm(r0, pageSize-1), set(r2, pageSize), sub(r2, r0))
-	a.lower(size, r2)
+	a.clamp(size, r2)
 	a.do(asm.JGT.Imm(size, pageSize, toStop))
 
 	// One call is enough for a string that ends inside a page that is present.
-	a.flag(readTerminated, plain)
+	a.flag(lower.ReadTerminated, plain)
 	a.do(mov(r2, size), mov(r3, from), asm.FnProbeReadUserStr.Call(), asm.JLT.Reg(r0, size, ended))
 	a.at(plain)
 	a.do(load(r1, fp, intoAt, u64), mov(r2, size), mov(r3, from), asm.FnCopyFromUser.Call(), asm.JNE.Imm(r0, 0, partial))
-	a.flag(readTerminated, copied)
+	a.flag(lower.ReadTerminated, copied)
 	a.do(load(r1, fp, intoAt, u64), mov(r3, r1), mov(r2, size), addImm(r2, 1), // Copying it onto itself measures it.
 		asm.FnProbeReadKernelStr.Call(), asm.JLE.Reg(r0, size, ended))
 	a.at(copied)
@@ -88,19 +89,19 @@ func (a *assembler) readPages() {
 	a.at(partial)
 	a.do(load(size, scratch, progress, u64), asm.JEq.Imm(size, 0, toUnavailable), jump(end))
 	a.at(ended)
-	a.do(load(size, scratch, progress, u64), add(size, r0), storeImm(scratch, cellEnded.offset(), 1))
+	a.do(load(size, scratch, progress, u64), add(size, r0), storeImm(scratch, lower.CellEnded.Offset(), 1))
 	a.at(end)
 	a.do(storeImm(scratch, progress, 0))
 	a.endRead()
 }
 
 func (a *assembler) load() {
-	a.input(r1, atA, toUnavailable)
-	a.do(load(r0, current, atN, u32), add(r0, r1))
-	a.piece(r1, a.maxBody)
-	a.do(load(r1, r1, pieceGot, u32), load(r2, current, atC, u32), asm.JGT.Reg(r2, r1, toUnavailable))
-	a.piece(r0, a.maxBody)
-	a.do(load(r0, r0, pieceHeader, u64), load(r1, current, atBK, u64), asm.And.Reg(r0, r1), jump(toResult))
+	a.input(r1, lower.AtA, toUnavailable)
+	a.do(load(r0, current, lower.AtN, u32), add(r0, r1))
+	a.piece(r1, a.MaxBody)
+	a.do(load(r1, r1, lower.PieceGot, u32), load(r2, current, lower.AtC, u32), asm.JGT.Reg(r2, r1, toUnavailable))
+	a.piece(r0, a.MaxBody)
+	a.do(load(r0, r0, lower.PieceHeader, u64), load(r1, current, lower.AtBK, u64), asm.And.Reg(r0, r1), jump(toResult))
 }
 
 // The registers of a string test. position points to four 32-bit numbers.
@@ -112,22 +113,22 @@ const (
 
 // beginTest loads the position of a string test, and its length into r2.
 func (a *assembler) beginTest(unknown string) {
-	a.input(r0, atA, unknown)
-	a.input(r2, atB, unknown)
-	a.cell(position, atDst)
-	a.do(load(inString, position, atString, u32), load(inText, position, atText, u32), load(textLen, current, atN, u32))
+	a.input(r0, lower.AtA, unknown)
+	a.input(r2, lower.AtB, unknown)
+	a.cell(position, lower.AtDst)
+	a.do(load(inString, position, atString, u32), load(inText, position, atText, u32), load(textLen, current, lower.AtN, u32))
 }
 
 // stringByte turns the piece in r0 into its byte at inString.
 func (a *assembler) stringByte() {
 	a.do(add(r0, inString))
-	a.piece(r0, a.maxBody)
-	a.do(load(r0, r0, pieceHeader, u8))
+	a.piece(r0, a.MaxBody)
+	a.do(load(r0, r0, lower.PieceHeader, u8))
 }
 
 // textByte loads the byte at inText into r1, through r5.
 func (a *assembler) textByte() {
-	a.do(load(r5, current, atAK, u64), add(r5, inText), asm.JGE.Imm(r5, int32(len(a.Table)), toStop),
+	a.do(load(r5, current, lower.AtAK, u64), add(r5, inText), asm.JGE.Imm(r5, int32(len(a.Table)), toStop),
 		asm.LoadMapValue(r1, a.env.Table, 0), add(r1, r5), load(r1, r1, 0, u8))
 }
 
@@ -143,11 +144,11 @@ func (a *assembler) resume() {
 
 // endOfString answers when the string is used up, by whether the text is too.
 func (a *assembler) endOfString(both, stringOnly uint64, unknown string) {
-	a.input(r0, atC, unknown)
+	a.input(r0, lower.AtC, unknown)
 	a.do(asm.JNE.Imm(r0, 0, unknown), set(r0, int(both)), asm.JEq.Reg(inText, textLen, toResult))
 	a.answer(stringOnly)
 	a.at(unknown)
-	a.answer(isUnknown)
+	a.answer(lower.IsUnknown)
 }
 
 // compare compares one byte. It is given the answers for less and for equal.
@@ -162,7 +163,7 @@ func (a *assembler) compare(less, equal uint64) {
 	a.do(asm.JGT.Reg(r0, r1, greater))
 	a.answer(less)
 	a.at(greater)
-	a.answer(isFalse)
+	a.answer(lower.IsFalse)
 }
 
 // glob takes one turn of the loop in text.Match.
@@ -173,14 +174,14 @@ func (a *assembler) glob() {
 	a.do(set(r1, noByte))
 	a.unless(ifReg(asm.JGE, inText, textLen), a.textByte)
 	a.unless(ifImm(asm.JNE, r1, '*'), func() {
-		a.do(addImm(inText, 1), set(r0, int(isTrue)), asm.JEq.Reg(inText, textLen, toResult),
+		a.do(addImm(inText, 1), set(r0, int(lower.IsTrue)), asm.JEq.Reg(inText, textLen, toResult),
 			store(position, atStar, inText, u32), store(position, atResume, inString, u32))
 		a.resume()
 	})
-	a.unless(ifReg(asm.JLT, inString, r2), func() { a.endOfString(isTrue, isFalse, unknown) })
+	a.unless(ifReg(asm.JLT, inString, r2), func() { a.endOfString(lower.IsTrue, lower.IsFalse, unknown) })
 	a.stringByte()
 	a.do(asm.JEq.Imm(r1, '?', same), asm.JEq.Reg(r0, r1, same),
-		load(inText, position, atStar, u32), set(r0, int(isFalse)), asm.JEq.Imm(inText, 0, toResult),
+		load(inText, position, atStar, u32), set(r0, int(lower.IsFalse)), asm.JEq.Imm(inText, 0, toResult),
 		load(inString, position, atResume, u32), addImm(inString, 1), store(position, atResume, inString, u32))
 	a.resume()
 	a.at(same)

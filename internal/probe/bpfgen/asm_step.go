@@ -3,6 +3,7 @@ package bpfgen
 import (
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -25,13 +26,13 @@ const (
 
 // step is the callback that runs one step. It returns 1 after the last.
 func (a *assembler) step() {
-	a.do(load(scratch, r2, 0, u64), load(r1, scratch, cellStep.offset(), u64),
-		asm.JGT.Imm(r1, int32(len(a.Table)-stepSize), toStop), asm.JEq.Imm(r1, 0, toStop),
-		asm.LoadMapValue(current, a.env.Table, 0), add(current, r1), load(r1, current, atKind, u16))
-	var kinds []stepKind
-	for kind, used := range a.used {
+	a.do(load(scratch, r2, 0, u64), load(r1, scratch, lower.CellStep.Offset(), u64),
+		asm.JGT.Imm(r1, int32(len(a.Table)-lower.StepSize), toStop), asm.JEq.Imm(r1, 0, toStop),
+		asm.LoadMapValue(current, a.env.Table, 0), add(current, r1), load(r1, current, lower.AtKind, u16))
+	var kinds []lower.StepKind
+	for kind, used := range a.Used {
 		if used {
-			kinds = append(kinds, stepKind(kind))
+			kinds = append(kinds, lower.StepKind(kind))
 		}
 	}
 	start := len(a.out)
@@ -48,10 +49,14 @@ func (a *assembler) step() {
 			body()
 		}
 	}
-	way(toUnavailable, func() { a.cell(r1, atDst); a.do(storeImm(r1, cellBad, 1)); a.follow(atNext) })
-	way(toResult, func() { a.cell(r1, atDst); a.do(store(r1, 0, r0, u64), storeImm(r1, cellBad, 0)); a.follow(atNext) })
-	way(toNext, func() { a.follow(atNext) })
-	way(toOther, func() { a.follow(atOther) })
+	way(toUnavailable, func() { a.cell(r1, lower.AtDst); a.do(storeImm(r1, lower.CellBad, 1)); a.follow(lower.AtNext) })
+	way(toResult, func() {
+		a.cell(r1, lower.AtDst)
+		a.do(store(r1, 0, r0, u64), storeImm(r1, lower.CellBad, 0))
+		a.follow(lower.AtNext)
+	})
+	way(toNext, func() { a.follow(lower.AtNext) })
+	way(toOther, func() { a.follow(lower.AtOther) })
 	way(toRepeat, func() { a.leave(0) })
 	a.at(toStop)
 	a.leave(1)
@@ -59,12 +64,12 @@ func (a *assembler) step() {
 
 // follow leaves the step for the one that it names at an offset.
 func (a *assembler) follow(successor int16) {
-	a.do(load(r1, current, successor, u32), store(scratch, cellStep.offset(), r1, u64), asm.JEq.Imm(r1, 0, toStop))
+	a.do(load(r1, current, successor, u32), store(scratch, lower.CellStep.Offset(), r1, u64), asm.JEq.Imm(r1, 0, toStop))
 	a.leave(0)
 }
 
 // dispatch searches for the kind in r1, and runs its code.
-func (a *assembler) dispatch(kinds []stepKind) {
+func (a *assembler) dispatch(kinds []lower.StepKind) {
 	switch half := len(kinds) / 2; len(kinds) {
 	case 0:
 	case 1:
@@ -75,71 +80,71 @@ func (a *assembler) dispatch(kinds []stepKind) {
 	}
 }
 
-func (a *assembler) handle(kind stepKind) {
-	if kind >= stepBinary {
+func (a *assembler) handle(kind lower.StepKind) {
+	if kind >= lower.StepBinary {
 		a.binary(kind)
 		return
 	}
 	[...]func(){
-		stepSet: a.set, stepIf: a.ifEqual, stepSelect: a.choose, stepTruth: a.truth, stepLoad: a.load,
-		stepRead: a.read, stepPages: a.readPages,
-		stepEqual: func() { a.compare(isFalse, isTrue) }, stepLess: func() { a.compare(isTrue, isFalse) }, stepGlob: a.glob,
-		stepKey: a.key, stepPut: a.put, stepTake: a.take, stepPeek: a.peek, stepDelete: a.remove,
-		stepSave: a.save, stepRestore: a.restore,
-		stepEmit: a.emit, stepCount: a.countStep,
-		stepHold: a.hold, stepSignal: a.signal, stepSpin: a.spin,
+		lower.StepSet: a.set, lower.StepIf: a.ifEqual, lower.StepSelect: a.choose, lower.StepTruth: a.truth, lower.StepLoad: a.load,
+		lower.StepRead: a.read, lower.StepPages: a.readPages,
+		lower.StepEqual: func() { a.compare(lower.IsFalse, lower.IsTrue) }, lower.StepLess: func() { a.compare(lower.IsTrue, lower.IsFalse) }, lower.StepGlob: a.glob,
+		lower.StepKey: a.key, lower.StepPut: a.put, lower.StepTake: a.take, lower.StepPeek: a.peek, lower.StepDelete: a.remove,
+		lower.StepSave: a.save, lower.StepRestore: a.restore,
+		lower.StepEmit: a.emit, lower.StepCount: a.countStep,
+		lower.StepHold: a.hold, lower.StepSignal: a.signal, lower.StepSpin: a.spin,
 	}[kind]()
 }
 
 // cell points dst to the cell that the step names at an offset.
 func (a *assembler) cell(dst asm.Register, at int16) {
-	a.do(load(dst, current, at, u32), andImm(dst, a.cellBytes()-cellSize), add(dst, scratch))
+	a.do(load(dst, current, at, u32), andImm(dst, a.CellBytes()-lower.CellSize), add(dst, scratch))
 }
 
 // input loads the value of the cell that the step names, through r5, or goes to
 // a label if it is unavailable.
 func (a *assembler) input(dst asm.Register, at int16, unavailable string) {
 	a.cell(dst, at)
-	a.do(load(r5, dst, cellBad, u64), asm.JNE.Imm(r5, 0, unavailable), load(dst, dst, 0, u64))
+	a.do(load(r5, dst, lower.CellBad, u64), asm.JNE.Imm(r5, 0, unavailable), load(dst, dst, 0, u64))
 }
 
-// operand is input with the constant added, for atA or atB.
+// operand is input with the constant added, for lower.AtA or lower.AtB.
 func (a *assembler) operand(dst asm.Register, at int16, unavailable string) {
 	a.input(dst, at, unavailable)
-	a.do(load(r5, current, atAK+2*(at-atA), u64), add(dst, r5))
+	a.do(load(r5, current, lower.AtAK+2*(at-lower.AtA), u64), add(dst, r5))
 }
 
 // answer ends the step with a constant for its result.
 func (a *assembler) answer(k uint64) { a.do(set(r0, int(k)), jump(toResult)) }
 
 func (a *assembler) set() {
-	a.cell(r1, atDst)
-	a.do(load(r0, current, atAK, u64), store(r1, 0, r0, u64), load(r0, current, atN, u32), store(r1, cellBad, r0, u64), jump(toNext))
+	a.cell(r1, lower.AtDst)
+	a.do(load(r0, current, lower.AtAK, u64), store(r1, 0, r0, u64), load(r0, current, lower.AtN, u32), store(r1, lower.CellBad, r0, u64), jump(toNext))
 }
 
 func (a *assembler) ifEqual() {
-	a.operand(r1, atA, toOther)
-	a.operand(r2, atB, toOther)
+	a.operand(r1, lower.AtA, toOther)
+	a.operand(r2, lower.AtB, toOther)
 	a.do(asm.JEq.Reg(r1, r2, toNext), jump(toOther))
 }
 
 func (a *assembler) choose() {
-	a.operand(r0, atA, toUnavailable)
+	a.operand(r0, lower.AtA, toUnavailable)
 	a.unless(ifImm(asm.JEq, r0, 0), func() {
-		a.operand(r0, atB, toUnavailable)
+		a.operand(r0, lower.AtB, toUnavailable)
 		a.do(jump(toResult))
 	})
-	a.input(r0, atC, toUnavailable)
+	a.input(r0, lower.AtC, toUnavailable)
 	a.do(jump(toResult))
 }
 
 func (a *assembler) truth() {
 	unknown := a.label()
-	a.operand(r0, atA, unknown)
-	a.do(asm.JEq.Imm(r0, int32(isFalse), toResult))
-	a.answer(isTrue)
+	a.operand(r0, lower.AtA, unknown)
+	a.do(asm.JEq.Imm(r0, int32(lower.IsFalse), toResult))
+	a.answer(lower.IsTrue)
 	a.at(unknown)
-	a.answer(isUnknown)
+	a.answer(lower.IsUnknown)
 }
 
 var (
@@ -152,10 +157,10 @@ var (
 	}
 )
 
-func (a *assembler) binary(kind stepKind) {
-	a.operand(r0, atA, toUnavailable)
-	a.operand(r1, atB, toUnavailable)
-	op := plan.OpAdd + plan.Op(kind-stepBinary)
+func (a *assembler) binary(kind lower.StepKind) {
+	a.operand(r0, lower.AtA, toUnavailable)
+	a.operand(r1, lower.AtB, toUnavailable)
+	op := plan.OpAdd + plan.Op(kind-lower.StepBinary)
 	switch op {
 	case plan.OpDivU, plan.OpDivS, plan.OpModU:
 		a.do(asm.JEq.Imm(r1, 0, toUnavailable))
@@ -163,9 +168,9 @@ func (a *assembler) binary(kind stepKind) {
 		a.do(andImm(r1, 63))
 	}
 	switch compare, isComparison := comparisons[op]; {
-	case kind == stepMin:
-		a.lower(r0, r1)
-	case kind == stepMax:
+	case kind == lower.StepMin:
+		a.clamp(r0, r1)
+	case kind == lower.StepMax:
 		a.do(asm.JGE.Reg(r0, r1, toResult), mov(r0, r1))
 	case isComparison:
 		a.do(mov(r2, r0), set(r0, 1), compare.Reg(r2, r1, toResult), set(r0, 0))
@@ -192,9 +197,9 @@ const (
 // rest, so only the record that fills the ring to its mark does.
 func (a *assembler) emit() {
 	const record, size = r8, r9
-	a.pointer(record, scratch, a.recordAt())
-	a.do(load(r0, current, atN, u32), addImm(r0, int(tag(uint32(a.env.FirstSource), false))), store(record, recordTag, r0, u32),
-		load(size, scratch, cellEnd.offset(), u64), asm.JGT.Imm(size, int32(a.longestBody()), toStop), addImm(size, a.Layout.body))
+	a.pointer(record, scratch, a.RecordAt())
+	a.do(load(r0, current, lower.AtN, u32), addImm(r0, int(lower.Tag(uint32(a.env.FirstSource), false))), store(record, lower.RecordTag, r0, u32),
+		load(size, scratch, lower.CellEnd.Offset(), u64), asm.JGT.Imm(size, int32(a.LongestBody()), toStop), addImm(size, a.Layout.Body))
 	if a.env.WakeAt == 0 {
 		a.do(set(r4, ringForceWakeup))
 	} else {
@@ -209,6 +214,6 @@ func (a *assembler) emit() {
 }
 
 func (a *assembler) countStep() {
-	a.do(load(r0, current, atN, u32), asm.LSh.Imm(r0, 3), andImm(r0, ControlSize-8),
+	a.do(load(r0, current, lower.AtN, u32), asm.LSh.Imm(r0, 3), andImm(r0, lower.ControlSize-8),
 		asm.LoadMapValue(r1, a.env.Control, 0), add(r1, r0), set(r2, 1), atomic(asm.AddAtomic, r1, 0, r2), jump(toNext))
 }

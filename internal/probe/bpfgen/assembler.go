@@ -1,11 +1,20 @@
+// Package bpfgen generates the BPF program that interprets a table of steps from
+// package lower. It makes no system call.
+//
+// The program has only the kinds of step and the registers that the table uses.
+// The verifier's work does not grow with the table: ten thousand sites load as
+// fast as one, and no plan is too complex.
 package bpfgen
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // Short names for what nearly every line of the program has.
@@ -21,7 +30,8 @@ const scratch = r6
 
 // assembler writes the program of one Code.
 type assembler struct {
-	*Code
+	*lower.Code
+	arch  *architecture
 	env   Env
 	out   asm.Instructions
 	here  []string          // the labels of the next instruction
@@ -30,8 +40,13 @@ type assembler struct {
 }
 
 // Assemble returns the program. It must be loaded as a sleepable one.
-func (c *Code) Assemble(env Env) asm.Instructions {
-	a := &assembler{Code: c, env: env, alias: map[string]string{}}
+func Assemble(c *lower.Code, env Env) (asm.Instructions, error) {
+	a := &assembler{Code: c, arch: architectures[c.Layout.Arch], env: env, alias: map[string]string{}}
+	for _, r := range c.Layout.Registers {
+		if _, _, vector := r.Reg.Vector(); vector {
+			return nil, fmt.Errorf("a uprobe cannot read register %s", a.arch.RegName(r.Reg))
+		}
+	}
 	a.function(funcHit, a.hit)
 	a.function(funcClaim, a.claim)
 	a.function(funcStep, a.step)
@@ -40,7 +55,7 @@ func (c *Code) Assemble(env Env) asm.Instructions {
 			a.out[i] = ins.WithReference(name)
 		}
 	}
-	return a.out
+	return a.out, nil
 }
 
 const funcHit, funcClaim, funcStep = "sonde_hit", "sonde_claim", "sonde_step"
@@ -85,8 +100,8 @@ func ifReg(op asm.JumpOp, x, y asm.Register) func(string) asm.Instruction {
 	return func(to string) asm.Instruction { return op.Reg(x, y, to) }
 }
 
-// lower makes dst no greater than limit, as unsigned numbers.
-func (a *assembler) lower(dst, limit asm.Register) {
+// clamp makes dst no greater than limit, as unsigned numbers.
+func (a *assembler) clamp(dst, limit asm.Register) {
 	a.unless(ifReg(asm.JLE, dst, limit), func() { a.do(mov(dst, limit)) })
 }
 
@@ -111,8 +126,8 @@ func (a *assembler) loop(function string, limit int) {
 }
 
 // count adds one to a counter, through r1 and r2.
-func (a *assembler) count(which Counter) {
-	a.do(asm.LoadMapValue(r1, a.env.Control, 0), set(r2, 1), atomic(asm.AddAtomic, r1, which.offset(), r2))
+func (a *assembler) count(which lower.Counter) {
+	a.do(asm.LoadMapValue(r1, a.env.Control, 0), set(r2, 1), atomic(asm.AddAtomic, r1, which.Offset(), r2))
 }
 
 func mov(dst, src asm.Register) asm.Instruction      { return asm.Mov.Reg(dst, src) }

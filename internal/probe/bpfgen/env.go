@@ -1,9 +1,8 @@
 package bpfgen
 
 import (
-	"math/bits"
-
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // Env is what a program is tied to when it is assembled. Maps are given as
@@ -12,7 +11,7 @@ type Env struct {
 	// Table is an array whose one value is Code.Table.
 	Table int
 	// Scratch is an array of Slots values, a power of two, each of at least
-	// Code.ScratchSize bytes. Programs may share it.
+	// ScratchSize bytes. Programs may share it.
 	Scratch, Slots int
 	// Control is an array with one value of ControlSize bytes.
 	Control int
@@ -85,27 +84,6 @@ func NewTaskLayout(arch addr.Arch, offsetOf func(structure string, path ...strin
 	return t, nil
 }
 
-// Counter is the index of a 64-bit word in the control map.
-type Counter uint32
-
-// The words of the control map.
-const (
-	// Stopped is set by the tracer, and makes every program do nothing.
-	Stopped Counter = iota
-	// Lost counts events that could not be written.
-	Lost
-	gaps   // exits that could not be written
-	missed // hits that found no scratch space, and stateless entries that could not be written
-	// Unknown counts events whose condition could not be decided. It may change
-	// often, and so keeps out of the cache line that every hit reads.
-	Unknown Counter = 8
-
-	// ControlSize is the size of the control map's value.
-	ControlSize = 128
-)
-
-func (c Counter) offset() int16 { return int16(c) * 8 }
-
 // FilterKey lets the hits of one process through the attachments that have a
 // filter's number in their cookies.
 type FilterKey struct{ Filter, PID uint32 }
@@ -122,56 +100,14 @@ func ProcessCookie(cookie uint64, pid int) uint64 {
 	return FilterCookie(cookie, processMark|uint32(pid))
 }
 
-// StateKey identifies an open call, or a repeat that has been announced.
-type StateKey struct {
-	PID int32
-	// Source is the index of the entry in Code.Sources.
-	Source uint32
-	// Task is a goroutine, a thread's ID with ThreadBit, or AnyThread.
-	Task  uint64
-	Frame int64
-}
-
-// ThreadBit tells threads from goroutines in a [StateKey].
-const ThreadBit = 1 << 63
-
-// AnyThread is the Task of a call that has no expression for one.
-const AnyThread = ThreadBit
-
-// repeatBit is set in the Source of a repeat's key.
-const repeatBit = 1 << 31
-
-// Where the parts of a key and of its state lie.
-const (
-	keyPID, keySource, keyTask, keyFrame = 0, 4, 8, 16
-
-	stateBegan, stateCaller, stateSaved = 0, 8, 16
-)
-
-// StateBegan returns the Time of the record of the entry that left the state.
-func StateBegan(state []byte) int64 { return int64(Record(state).u64(stateBegan)) }
-
-// StateSize is the size of the state map's values, or zero if there is no need
-// for the map.
-func (c *Code) StateSize() int {
-	if !c.used[stepKey] {
-		return 0
-	}
-	return stateSaved + c.saved*cellSize
-}
-
-// The scratch space has the cells, then room for one call's state, then the record.
-func (c *Code) cellBytes() int { return cellSize << bits.Len(uint(c.cells-1)) }
-func (c *Code) stateAt() int   { return c.cellBytes() }
-func (c *Code) recordAt() int  { return c.stateAt() + c.StateSize() }
-func (c *Code) bodyAt() int    { return c.recordAt() + c.Layout.body }
-
-// longestBody is that of a record with every read at its longest, and a stack.
-func (c *Code) longestBody() int { return c.maxBody + pieceHeader + c.maxStack }
-
 // ScratchSize is the space that one hit needs. The verifier cannot tell that
 // the reads of a site add up to no more than a record, so it has room for the
 // longest read after the longest body.
-func (c *Code) ScratchSize() int {
-	return c.bodyAt() + pieceHeader + max(c.maxBody+max(c.maxRead, c.maxStack), c.longestBody()+pageSize) + 8
+func ScratchSize(c *lower.Code) int {
+	return c.BodyAt() + lower.PieceHeader + max(c.MaxBody+max(c.MaxRead, c.MaxStack), c.LongestBody()+pageSize) + 8
+}
+
+// NeedsTask reports whether the program can make use of [Env.Task].
+func NeedsTask(c *lower.Code) bool {
+	return c.Layout.ThreadPointer != 0 || c.MaxStack > 0 || c.Used[lower.StepHold]
 }

@@ -1,7 +1,6 @@
-package attach
+package planner
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -74,7 +73,7 @@ func (pl *Planner) Everything(running bool) (Image, error) {
 		}
 		known := running || strings.Contains(p.Object, "/") || p.Object == "*"
 		for _, path := range loader.Installed(p.Object) {
-			if o, err := pl.objectAt(path); err == nil && pl.isNative(&o) {
+			if o, err := pl.objectAt(path); err == nil && pl.IsNative(&o) {
 				add(o)
 				known = true
 			}
@@ -92,7 +91,7 @@ func (pl *Planner) Everything(running bool) (Image, error) {
 			objects, _ := p.Objects(pl.Files) // One that cannot be read is passed over.
 			p.Close()
 			for _, o := range objects {
-				if int(pid) != os.Getpid() && !seen[o.Handle] && pl.isNative(&o) {
+				if int(pid) != os.Getpid() && !seen[o.Handle] && pl.IsNative(&o) {
 					add(o)
 				}
 			}
@@ -115,13 +114,13 @@ func (pl *Planner) Check(images []Image) error {
 		if err := pl.settlePath(probe, images); err != nil {
 			return err
 		}
-		var found, searched []*file
+		var found, searched []*File
 		var where []string
 		var failures []failure
 		for _, image := range images {
 			objects := image.Objects
 			if named := pl.paths[probe]; named != nil && named.file != nil {
-				objects = append(slices.Clone(objects), named.file.object)
+				objects = append(slices.Clone(objects), named.file.Object)
 			}
 			in, notIn, failed := pl.find(probe, objects)
 			failures = append(failures, failed...)
@@ -134,7 +133,7 @@ func (pl *Planner) Check(images []Image) error {
 		case p.Object == "" && p.Location.Glob && len(searched) == 0:
 			return noExecutable(p)
 		case p.Object == "" && p.Location.Glob:
-			return notFound(p, searched[0].object.Path, searched)
+			return notFound(p, searched[0].Object.Path, searched)
 		case p.Object == "":
 			return notFound(p, strings.Join(where, ", "), searched)
 		case pl.misses[probe] != nil:
@@ -164,7 +163,7 @@ func (pl *Planner) settlePath(probe int, images []Image) error {
 			return noExecutable(p)
 		}
 		// An offset means nothing in the next program that the process runs.
-		f, err := pl.open(&objects[0])
+		f, err := pl.Open(&objects[0])
 		pl.paths[probe] = &pathObject{file: f}
 		return err
 	}
@@ -187,59 +186,37 @@ func (pl *Planner) settlePath(probe int, images []Image) error {
 	if err != nil {
 		return p.Blame(err)
 	}
-	named.file, err = pl.open(&o)
+	named.file, err = pl.Open(&o)
 	return err
 }
 
 // Plans returns the plan of each file that is probed at the start. It notes the
 // probes that wait for an object.
 func (pl *Planner) Plans(images []Image) []*plan.Plan {
-	var all []choice
+	var all []Choice
 	placed := map[int]bool{}
 	for _, image := range images {
-		choices := pl.chooseAhead(image.Objects)
-		pl.noteReplaced(image.PID, choices, image.Objects)
+		choices := pl.ChooseAhead(image.Objects)
+		pl.NoteReplaced(image.PID, choices, image.Objects)
 		for _, c := range choices {
-			for _, probe := range c.probes {
+			for _, probe := range c.Probes {
 				placed[probe] = true
 			}
-			if !slices.ContainsFunc(all, func(seen choice) bool { return seen.file == c.file && slices.Equal(seen.probes, c.probes) }) {
+			if !slices.ContainsFunc(all, func(seen Choice) bool { return seen.File == c.File && slices.Equal(seen.Probes, c.Probes) }) {
 				all = append(all, c)
 			}
 		}
 	}
 	for probe, p := range pl.Probes {
 		if !placed[probe] {
-			pl.say(fmt.Sprintf("note: '%s' is in no object that is there at the start; it waits for one to be loaded", p.Text))
+			pl.Say(fmt.Sprintf("note: '%s' is in no object that is there at the start; it waits for one to be loaded", p.Text))
 		}
 	}
 	var plans []*plan.Plan
 	for _, c := range all {
-		p := c.merged()
+		p := c.Plan()
 		pl.sayNotes(p.Notes)
 		plans = append(plans, p)
 	}
 	return plans
-}
-
-func (pl *Planner) sayNotes(notes []string) {
-	for _, note := range notes {
-		pl.say("note: " + note)
-	}
-}
-
-// announce gives the user a plan's notes, and counts the matches of globs that
-// it leaves out. What other probes leave out is in the notes.
-func (pl *Planner) announce(p *plan.Plan) {
-	const maxNotes = 10
-	pl.sayNotes(p.Notes[:min(len(p.Notes), maxNotes)])
-	if more := len(p.Notes) - maxNotes; more > 0 {
-		pl.say(fmt.Sprintf("note: %d more notes about %s; --dry-run shows them", more, p.Object))
-	}
-	skipped := slices.DeleteFunc(slices.Clone(p.Skipped), func(s plan.Skip) bool { return !pl.Probes[s.Probe].Location.Glob })
-	if len(skipped) > 0 {
-		first := skipped[0]
-		pl.say(fmt.Sprintf("note: skipped %d of the matches in %s, such as %s: %s; --dry-run lists them",
-			len(skipped), p.Object, cmp.Or(first.Function, "one"), first.Reason))
-	}
 }

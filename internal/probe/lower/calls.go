@@ -1,4 +1,4 @@
-package bpfgen
+package lower
 
 import (
 	"slices"
@@ -6,30 +6,30 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
-// carried is what the exits of a call need from its entry.
-type carried struct {
+// entryNeeds is what the exits of a call need from its entry.
+type entryNeeds struct {
 	fast    bool
-	kept    []kept       // in the kernel
+	saved   []savedValue // in the call's state
 	covered []*plan.Expr // in the entry's record
 }
 
-// kept is a value or an outcome that an entry saves for its exits.
-type kept struct {
+// savedValue is a value or an outcome that an entry saves for its exits.
+type savedValue struct {
 	expr *plan.Expr
 	cond plan.Cond
 }
 
-func (c *compiler) restore(k kept) operand {
+func (c *compiler) restore(k savedValue) operand {
 	e := c.site.exitOf
 	if e == nil {
 		return c.unavailable()
 	}
-	n := slices.Index(e.kept, k)
+	n := slices.Index(e.saved, k)
 	if n < 0 {
-		n, e.kept = len(e.kept), append(e.kept, k)
-		c.code.saved = max(c.code.saved, len(e.kept))
+		n, e.saved = len(e.saved), append(e.saved, k)
+		c.code.Saved = max(c.code.Saved, len(e.saved))
 	}
-	return c.result(step{kind: stepRestore, n: uint32(n)})
+	return c.result(step{kind: StepRestore, n: uint32(n)})
 }
 
 func (c *compiler) call(call *plan.Call) {
@@ -37,7 +37,7 @@ func (c *compiler) call(call *plan.Call) {
 	if c.statelessCall(call) {
 		return
 	}
-	source, needs := c.source(Source{Call: call}), &carried{fast: call.ReturnProbe}
+	source, needs := c.source(Source{Call: call}), &entryNeeds{fast: call.ReturnProbe}
 	for i := range call.Exits {
 		c.exit(call, &call.Exits[i], source, needs)
 	}
@@ -51,7 +51,7 @@ func (c *compiler) statelessCall(call *plan.Call) bool {
 	if !call.ReturnProbe || len(call.Exits) != 1 || len(call.Repeats) > 0 || call.Task != nil {
 		return false
 	}
-	exit, needs := &call.Exits[0], &carried{fast: true}
+	exit, needs := &call.Exits[0], &entryNeeds{fast: true}
 	if call.Guard != nil || call.Filter != nil || exit.Guard != nil || exit.Filter != nil {
 		return false
 	}
@@ -62,25 +62,25 @@ func (c *compiler) statelessCall(call *plan.Call) bool {
 		c.copyStack()
 		c.write(source, false, done)
 		c.count(Lost)
-		c.count(gaps)
+		c.count(Gaps)
 	})
-	if len(needs.kept) > 0 {
+	if len(needs.saved) > 0 {
 		c.steps, c.code.Sources = c.steps[:steps], c.code.Sources[:source]
 		return false
 	}
-	p := c.place(exit.At, true)
-	p.exits = append(p.exits, placed{fragment: f, start: &call.Start})
+	p := c.instruction(exit.At, true)
+	p.exits = append(p.exits, compiledSite{fragment: f, start: &call.Start})
 	source = c.source(Source{Call: call, Stateless: true})
 	c.start(&call.Start, source, func(done label) {
 		c.cover(call.Position.Frame)
 		c.entryValues(call, needs)
 		c.write(source, false, done)
-		c.count(missed)
+		c.count(Missed)
 	})
 	return true
 }
 
-func (c *compiler) entryValues(call *plan.Call, needs *carried) {
+func (c *compiler) entryValues(call *plan.Call, needs *entryNeeds) {
 	c.shapes(call.Fetches)
 	for _, x := range needs.covered {
 		c.cover(x)
@@ -90,27 +90,27 @@ func (c *compiler) entryValues(call *plan.Call, needs *carried) {
 // entry leaves state under the call's key exactly when it has written a record.
 // In every other case it clears the key, which may be that of an earlier call
 // that never returned and must not be paired with this one's exit.
-func (c *compiler) entry(call *plan.Call, source uint32, needs *carried, done label) {
+func (c *compiler) entry(call *plan.Call, source uint32, needs *entryNeeds, done label) {
 	failed, lost, rejected := c.label(), c.label(), c.label()
 	c.key(c.owner(call.Task), c.value(call.Position.Frame), source, lost)
 	c.filter(call.Filter, rejected)
 	c.entryValues(call, needs)
-	for n, k := range needs.kept {
+	for n, k := range needs.saved {
 		saved := c.value(k.expr)
 		if k.expr == nil {
 			saved = c.test(k.cond)
 		}
-		c.emit(step{kind: stepSave, a: saved, n: uint32(n)})
+		c.emit(step{kind: StepSave, a: saved, n: uint32(n)})
 	}
-	c.emit(step{kind: stepPut, a: c.caller(call, call.Position), other: failed})
+	c.emit(step{kind: StepPut, a: c.caller(call, call.Position), other: failed})
 	c.write(source, false, done)
 	c.bind(failed)
-	c.emit(step{kind: stepDelete, other: lost})
+	c.emit(step{kind: StepDelete, other: lost})
 	c.bind(lost)
 	c.count(Lost)
 	c.jump(done)
 	c.bind(rejected)
-	c.emit(step{kind: stepDelete, other: done})
+	c.emit(step{kind: StepDelete, other: done})
 }
 
 // owner gives the Task of a call's key. Outside Go the frame alone tells calls
@@ -131,22 +131,23 @@ func (c *compiler) caller(call *plan.Call, at plan.Position) operand {
 	return c.value(at.Caller)
 }
 
-const pageOffset = 4095
+// PageOffset masks the position in a page.
+const PageOffset = 4095
 
 // SameCaller reports whether a return address can be the one that was seen earlier
 // in the same frame. Another tracer's return probe may have replaced it meanwhile,
 // with the start of the kernel's page for uprobes.
-func SameCaller(earlier, later uint64) bool { return later == earlier || later&pageOffset == 0 }
+func SameCaller(earlier, later uint64) bool { return later == earlier || later&PageOffset == 0 }
 
 // exit writes a record whenever it finds its entry's state. If the filter
 // fails, that is a short Marked one, which lets the reader forget the entry.
-func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *carried) {
+func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *entryNeeds) {
 	source := c.source(Source{Call: call, Exit: exit})
 	f := c.fragment(&exit.Site, needs, func(done label) {
 		rejected, gap := c.label(), c.label()
 		c.guard(exit.Guard, done)
 		c.exitKey(call, exit, entry, done)
-		c.emit(step{kind: stepTake, a: c.caller(call, exit.Position), other: done})
+		c.emit(step{kind: StepTake, a: c.caller(call, exit.Position), other: done})
 		c.filter(exit.Filter, rejected)
 		c.shapes(exit.Fetches)
 		c.copyStack()
@@ -158,10 +159,10 @@ func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *c
 			c.write(source, true, done)
 		}
 		c.bind(gap)
-		c.count(gaps)
+		c.count(Gaps)
 	})
-	p := c.place(exit.At, call.ReturnProbe)
-	p.exits = append(p.exits, placed{fragment: f, start: &call.Start, call: call, exit: exit, entry: entry})
+	p := c.instruction(exit.At, call.ReturnProbe)
+	p.exits = append(p.exits, compiledSite{fragment: f, start: &call.Start, call: call, exit: exit, entry: entry})
 }
 
 func (c *compiler) exitKey(call *plan.Call, exit *plan.Exit, entry uint32, failed label) {

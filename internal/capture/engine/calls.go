@@ -1,18 +1,18 @@
-package uprobe
+package engine
 
 import (
 	"slices"
 	"sort"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // calls keeps the entries that wait for their exits.
 //
-// The kernel does the pairing: an exit's record names its entry by its time, or
-// comes from a return probe, so no mistake here can make a wrong pair. What is decided here is that a call
-// will never return, because its frame is gone.
+// The steps do the pairing: an exit's record names its entry by its time, or
+// comes from a return probe, so no mistake here can make a wrong pair. What is
+// decided here is that a call will never return, because its frame is gone.
 type calls struct {
 	tasks    map[taskID]*task
 	lastID   taskID
@@ -26,24 +26,24 @@ type calls struct {
 	// whose entry had been given up.
 	current *openCall
 
-	tidying
+	cleanup
 }
 
-// taskID is a thread or a goroutine, as in bpfgen.StateKey.
+// taskID is a thread or a goroutine, as in lower.StateKey.
 type taskID struct {
 	pid int64
 	id  uint64
 }
 
-func taskOf(r bpfgen.Record, goroutine uint64) taskID {
+func taskOf(r lower.Record, goroutine uint64) taskID {
 	if goroutine == 0 {
-		return taskID{int64(r.PID()), uint64(r.TID()) | bpfgen.ThreadBit}
+		return taskID{int64(r.PID()), uint64(r.TID()) | lower.ThreadBit}
 	}
 	return taskID{int64(r.PID()), goroutine}
 }
 
 func (t taskID) goroutine() uint64 {
-	if t.id&bpfgen.ThreadBit != 0 {
+	if t.id&lower.ThreadBit != 0 {
 		return 0
 	}
 	return t.id
@@ -54,23 +54,23 @@ func (t taskID) goroutine() uint64 {
 type task struct{ open []*openCall }
 
 type openCall struct {
-	source *source
-	record bpfgen.Record // a copy
-	task   taskID
-	frame  int64
-	caller uint64
-	time   event.Time
-	paired bool
-	fate   fate
+	source  *source
+	record  lower.Record // a copy
+	task    taskID
+	frame   int64
+	caller  uint64
+	time    event.Time
+	paired  bool
+	outcome outcome
 }
 
-// fate is what to report if a call has no exit.
-type fate uint8
+// outcome is what to report if a call has no exit.
+type outcome uint8
 
 const (
-	unwound   fate = iota
-	lost           // its return cannot be seen
-	forgotten      // nothing: its exit may have been lost and counted, or its thread is gone
+	unwound   outcome = iota
+	lost              // its return cannot be seen
+	forgotten         // nothing: its exit may have been lost and counted, or its thread is gone
 )
 
 // A thread may have several stacks, for coroutines and signals, and nothing
@@ -84,8 +84,8 @@ const (
 	nearCallee = 8 << 10
 )
 
-// maxFastDepth is the kernel's MAX_URETPROBE_DEPTH.
-const maxFastDepth = 64
+// MaxReturnProbeDepth is the kernel's MAX_URETPROBE_DEPTH.
+const MaxReturnProbeDepth = 64
 
 func (c *calls) init() { c.tasks, c.stale = map[taskID]*task{}, map[staleKey]int64{} }
 
@@ -131,13 +131,13 @@ func (c *calls) enter(call *openCall, now event.Time) {
 	c.endBelow(t, i, call.frame, call.record, func(*openCall) int64 { return nearFrame })
 	for j := i - 1; j >= 0 && t.open[j].frame == call.frame; j-- {
 		// Another probe of the function, or a function that jumped to it, has the same caller.
-		if other := t.open[j]; other.source.Call == call.source.Call || !bpfgen.SameCaller(other.caller, call.caller) {
+		if other := t.open[j]; other.source.Call == call.source.Call || !lower.SameCaller(other.caller, call.caller) {
 			c.end(t, j, j+1, call.record)
 			i--
 		}
 	}
-	if call.source.Call.ReturnProbe && len(t.open) >= maxFastDepth {
-		call.fate = lost
+	if call.source.Call.ReturnProbe && len(t.open) >= MaxReturnProbeDepth {
+		call.outcome = lost
 	}
 	call.time, c.current = now, call
 	t.open = slices.Insert(t.open, i, call)
@@ -149,7 +149,7 @@ func (c *calls) enter(call *openCall, now event.Time) {
 
 // leave makes the call that an exit belongs to the current one, and ends what
 // it had called.
-func (c *calls) leave(id taskID, frame int64, s *source, exit bpfgen.Record) {
+func (c *calls) leave(id taskID, frame int64, s *source, exit lower.Record) {
 	if c.current = nil; c.leaveIn(c.task(id), frame, s, exit) || s.Stateless || s.Call.Task != nil {
 		return
 	}
@@ -164,7 +164,7 @@ func (c *calls) leave(id taskID, frame int64, s *source, exit bpfgen.Record) {
 	}
 }
 
-func (c *calls) leaveIn(t *task, frame int64, s *source, exit bpfgen.Record) (found bool) {
+func (c *calls) leaveIn(t *task, frame int64, s *source, exit lower.Record) (found bool) {
 	i := t.below(frame)
 	for j := i - 1; j >= 0 && t.open[j].frame == frame; j-- {
 		call := t.open[j]
@@ -186,7 +186,7 @@ func (c *calls) leaveIn(t *task, frame int64, s *source, exit bpfgen.Record) (fo
 }
 
 // catch ends the calls that an exception or a panic has unwound.
-func (c *calls) catch(id taskID, frame int64, evidence bpfgen.Record) {
+func (c *calls) catch(id taskID, frame int64, evidence lower.Record) {
 	if t := c.tasks[id]; t != nil {
 		c.endBelow(t, t.below(frame+1), frame, evidence, func(*openCall) int64 { return nearCallee })
 	}
@@ -194,7 +194,7 @@ func (c *calls) catch(id taskID, frame int64, evidence bpfgen.Record) {
 
 // endBelow ends the calls from index i on, as long as each lies within reach of
 // the frame above it. A goroutine has only one stack.
-func (c *calls) endBelow(t *task, i int, frame int64, evidence bpfgen.Record, reach func(*openCall) int64) {
+func (c *calls) endBelow(t *task, i int, frame int64, evidence lower.Record, reach func(*openCall) int64) {
 	j := i
 	for ; j < len(t.open) && (t.open[j].task.goroutine() != 0 || frame-t.open[j].frame <= reach(t.open[j])); j++ {
 		frame = t.open[j].frame
@@ -206,13 +206,13 @@ func (c *calls) endBelow(t *task, i int, frame int64, evidence bpfgen.Record, re
 
 // end gives up on calls, the innermost first. evidence is the record that
 // shows their frames to be gone, if there is one.
-func (c *calls) end(t *task, from, to int, evidence bpfgen.Record) {
+func (c *calls) end(t *task, from, to int, evidence lower.Record) {
 	for _, call := range slices.Backward(t.open[from:to]) {
-		if evidence != nil && call.fate == unwound && call.record.Gaps() != evidence.Gaps() {
-			call.fate = forgotten
+		if evidence != nil && call.outcome == unwound && call.record.Gaps() != evidence.Gaps() {
+			call.outcome = forgotten
 		}
 		c.ended = append(c.ended, call)
-		if !call.source.Stateless {
+		if !call.source.Stateless && call.source.state != nil {
 			c.stale[call.key()] = call.record.Time()
 		}
 	}
@@ -230,9 +230,6 @@ func (c *calls) hasEnded() bool { return len(c.ended) > 0 }
 
 // nextEnded returns a call that had no exit, which is valid until the next entry.
 func (c *calls) nextEnded() *openCall {
-	if !c.hasEnded() {
-		return nil
-	}
 	call := c.ended[c.reported]
 	if c.reported++; c.reported == len(c.ended) {
 		clear(c.ended)

@@ -1,20 +1,19 @@
-package uprobe
+package engine
 
 import (
 	"errors"
 	"slices"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
-// tidying keeps the state of calls bounded, here and in the kernel, when
+// cleanup keeps the state of calls bounded, here and in each CallState, when
 // threads exit and calls never return.
-type tidying struct {
-	// stale holds the kernel's state of calls that have been given up, with the
+type cleanup struct {
+	// stale holds the keys of calls that have been given up, with the
 	// times of their entries. A new call at the same place overwrites it.
 	stale map[staleKey]int64
 	// dead lists tasks that were found gone at deadAt, and may have records
@@ -26,39 +25,42 @@ type tidying struct {
 }
 
 type staleKey struct {
-	bpfgen.StateKey
-	state *ebpf.Map
+	lower.StateKey
+	state CallState
 }
 
+// MaxCalls is the number of open calls that a CallState should have room for.
+const MaxCalls = 1 << 18
+
 const (
-	// minTidy is how much garbage is worth a search.
-	minTidy = 4096
+	// minGarbage is how much garbage is worth a search.
+	minGarbage = 4096
 	// Past either of these the oldest calls count as lost, to make room for new ones.
-	maxOpen      = maxCalls * 3 / 4
+	maxOpen      = MaxCalls * 3 / 4
 	maxOpenBytes = 64 << 20
 )
 
 func (call *openCall) key() staleKey {
-	key := bpfgen.StateKey{PID: int32(call.task.pid), Source: call.source.index, Task: call.task.id, Frame: call.frame}
+	key := lower.StateKey{PID: int32(call.task.pid), Source: call.source.index, Task: call.task.id, Frame: call.frame}
 	if call.source.Call.Task == nil {
-		key.Task = bpfgen.AnyThread
+		key.Task = lower.AnyThread
 	}
-	return staleKey{key, call.source.program.state}
+	return staleKey{key, call.source.state}
 }
 
-// tidy does what is due, given that all records up to seen have been handled.
-func (c *calls) tidy(seen event.Time, now func() event.Time) {
+// clean does what is due, given that all records up to seen have been handled.
+func (c *calls) clean(seen event.Time, now func() event.Time) {
 	if len(c.dead) > 0 && seen > c.deadAt {
-		c.buryDead()
+		c.forgetDead()
 	}
-	if len(c.dead) == 0 && len(c.tasks)+c.open >= max(minTidy, 2*c.alive) {
+	if len(c.dead) == 0 && len(c.tasks)+c.open >= max(minGarbage, 2*c.alive) {
 		c.findDead()
 		c.deadAt = now()
 	}
 	if c.open > maxOpen || c.bytes > maxOpenBytes {
 		c.evict()
 	}
-	if len(c.stale) >= minTidy {
+	if len(c.stale) >= minGarbage {
 		c.deleteStale()
 	}
 }
@@ -85,7 +87,7 @@ func (t taskID) isGone() bool {
 	return errors.Is(unix.Tgkill(int(t.pid), int(int32(t.id)), 0), unix.ESRCH)
 }
 
-func (c *calls) buryDead() {
+func (c *calls) forgetDead() {
 	c.last = nil
 	for _, id := range c.dead {
 		t := c.tasks[id]
@@ -113,11 +115,11 @@ func (c *calls) evict() {
 	c.deleteStale() // Their exits must not be counted as well.
 }
 
-func (c *calls) endIf(t *task, fate fate, chosen func(*openCall) bool) {
+func (c *calls) endIf(t *task, outcome outcome, chosen func(*openCall) bool) {
 	var ending, staying []*openCall
 	for _, call := range t.open {
 		if chosen(call) {
-			call.fate, ending = fate, append(ending, call)
+			call.outcome, ending = outcome, append(ending, call)
 		} else {
 			staying = append(staying, call)
 		}
@@ -126,18 +128,9 @@ func (c *calls) endIf(t *task, fate fate, chosen func(*openCall) bool) {
 	c.end(t, len(staying), len(t.open), nil)
 }
 
-// deleteStale clears the kernel's state of the calls that were given up. A new
-// call may have taken a key meanwhile. In the unlikely case that it does so
-// between the two looks, its state is put back.
 func (c *calls) deleteStale() {
 	for key, began := range c.stale {
-		state := make([]byte, key.state.ValueSize())
-		if key.state.Lookup(&key.StateKey, state) != nil || bpfgen.StateBegan(state) != began {
-			continue
-		}
-		if key.state.LookupAndDelete(&key.StateKey, state) == nil && bpfgen.StateBegan(state) != began {
-			_ = key.state.Update(&key.StateKey, state, ebpf.UpdateNoExist) // A still newer call wins.
-		}
+		key.state.Delete(key.StateKey, began)
 	}
 	clear(c.stale)
 }

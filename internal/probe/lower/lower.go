@@ -1,14 +1,14 @@
-// Package bpfgen turns a plan into a BPF program. It makes no system call.
+// Package lower turns a plan into a table of steps, which an engine interprets
+// at each hit. It makes no system call.
 //
-// Each site becomes a list of steps in a table, and the program is a small
-// machine that runs the steps, generated with only the kinds of step and the
-// registers that the plan uses. So the verifier's work does not grow with the
-// plan: ten thousand sites load as fast as one, and no plan is too complex.
-//
-// The program decides conditions and pairs exits with entries, but it does not
-// encode values. It writes a [Record] of registers and pieces of memory, from
+// The steps decide conditions and pair exits with entries, but they do not
+// encode values. They write a [Record] of registers and pieces of memory, from
 // which package interp works out the values.
-package bpfgen
+//
+// At a hit, an interpreter fills in the record's header and registers (see
+// [Layout]) and the fixed cells, clears CellEnd and CellProgress, and runs from
+// the step at the probe's Cookie until a step's successor is zero.
+package lower
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ import (
 
 // Code is a compiled plan.
 type Code struct {
-	// Table holds the steps. The program reads it from a map.
+	// Table holds the steps. They are [StepSize] bytes each, after the texts of conditions.
 	Table []byte
 	// Probes are the instructions to attach to, in the order in which to arm
 	// them: a call must not be seen to begin before its end can be.
@@ -28,13 +28,14 @@ type Code struct {
 	Sources []Source
 	Layout  *Layout
 
-	used     [stepKinds]bool
-	inputs   regSet // the registers that steps use
-	cells    int
-	saved    int // the most values that one call keeps for its exits
-	maxRead  int // the most bytes of one read
-	maxBody  int // the most bytes of all reads of one site, without the stack
-	maxStack int
+	// Used has the kinds of step that are in the table.
+	Used [StepKinds]bool
+	// Cells counts the cells that the steps use, and Saved the most values that
+	// one call keeps for its exits.
+	Cells, Saved int
+	// These are the most bytes of one read, of all reads of one site, and of the
+	// copy of the stack, which the other two leave out.
+	MaxRead, MaxBody, MaxStack int
 }
 
 // Probe is an instruction to attach the program to.
@@ -42,7 +43,7 @@ type Probe struct {
 	At, Semaphore addr.Offset
 	// Return asks for the kernel's return probe.
 	Return bool
-	// Cookie is where the instruction's steps start. See also [FilterCookie].
+	// Cookie is where the instruction's steps start.
 	Cookie uint64
 }
 
@@ -54,7 +55,7 @@ type Source struct {
 	Exit  *plan.Exit
 	Catch *plan.Catch
 	Watch *Watch
-	// Stateless says that the call leaves no state in the kernel, and that its
+	// Stateless says that the call leaves no state under a key, and that its
 	// exit's record has no Began. The exit belongs to the last entry with the
 	// same task and frame, unless Missed has changed since.
 	Stateless bool
@@ -105,41 +106,35 @@ func CompileWatches(arch addr.Arch, watches []Watch) (*Code, error) {
 	return c.finish()
 }
 
-// NeedsTask reports whether the program can make use of [Env.Task].
-func (c *Code) NeedsTask() bool {
-	return c.Layout.threadPointer != 0 || c.maxStack > 0 || c.used[stepHold]
-}
-
 // compiler builds the steps of one plan.
 type compiler struct {
 	flow
 	code   *Code
-	arch   *architecture
+	arch   addr.Arch
 	stacks bool
 	err    error
 
-	recorded      regSet // the registers that records carry
-	threadPointer bool   // whether they carry that too
+	registers     map[addr.Reg]bool // those that records carry, and whether a step reads each
+	threadPointer bool              // whether they carry the thread pointer
 	calls         bool
 	texts         []byte
 	textAt        map[string]int
 
-	places  map[placeKey]*place
-	inOrder []*place
-	site    site
+	instructions map[instructionKey]*instruction
+	inOrder      []*instruction
+	site         site
 }
 
 func newCompiler(arch addr.Arch, stacks bool) (*compiler, error) {
-	a, ok := architectures[arch]
-	if !ok {
+	if arch != addr.AMD64 && arch != addr.ARM64 {
 		return nil, fmt.Errorf("cannot probe %s code", arch)
 	}
 	c := &compiler{
-		flow: newFlow(), code: &Code{cells: int(firstFreeCell)}, arch: a, stacks: stacks,
-		textAt: map[string]int{}, places: map[placeKey]*place{}, site: newSite(),
+		flow: newFlow(), code: &Code{Cells: int(FirstFreeCell)}, arch: arch, stacks: stacks,
+		registers: map[addr.Reg]bool{arch.PC(): false}, textAt: map[string]int{}, instructions: map[instructionKey]*instruction{}, site: newSite(),
 	}
 	if stacks {
-		c.code.maxStack = maxStack
+		c.code.MaxStack = MaxStack
 		for r := range arch.PC() {
 			c.record(r)
 		}
@@ -148,7 +143,7 @@ func newCompiler(arch addr.Arch, stacks bool) (*compiler, error) {
 }
 
 func (c *compiler) finish() (*Code, error) {
-	starts := c.linkPlaces()
+	starts := c.linkInstructions()
 	if c.err != nil {
 		return nil, c.err
 	}
@@ -157,7 +152,7 @@ func (c *compiler) finish() (*Code, error) {
 		probe := Probe{At: p.at, Semaphore: p.semaphore, Return: p.afterReturn, Cookie: uint64(offsetOf(starts[i]))}
 		c.code.Probes = append(c.code.Probes, probe)
 	}
-	c.code.Layout = newLayout(c.arch, c.recorded, c.calls, c.threadPointer)
+	c.code.Layout = newLayout(c.arch, c.registers, c.calls, c.threadPointer)
 	return c.code, nil
 }
 

@@ -1,4 +1,4 @@
-package bpfgen
+package lower
 
 import (
 	"slices"
@@ -14,10 +14,10 @@ type fragment struct {
 }
 
 // fragment compiles one site.
-func (c *compiler) fragment(s *plan.Site, exitOf *carried, body func(done label)) fragment {
+func (c *compiler) fragment(s *plan.Site, exitOf *entryNeeds, body func(done label)) fragment {
 	c.site.forget(0)
 	clear(c.site.pieces)
-	c.site.linked, c.site.exitOf, c.site.free, c.site.body, c.site.again = s.Linked, exitOf, firstFreeCell, 0, c.site.again[:0]
+	c.site.linked, c.site.exitOf, c.site.free, c.site.body, c.site.again = s.Linked, exitOf, FirstFreeCell, 0, c.site.again[:0]
 	f, first := fragment{start: c.label(), done: c.label()}, c.label()
 	c.bind(first)
 	body(f.done)
@@ -25,7 +25,7 @@ func (c *compiler) fragment(s *plan.Site, exitOf *carried, body func(done label)
 	c.bind(f.start)
 	slices.Sort(c.site.again)
 	for _, piece := range slices.Compact(c.site.again) {
-		c.emit(step{kind: stepSet, dst: piece, n: pending})
+		c.emit(step{kind: StepSet, dst: piece, n: Pending})
 	}
 	c.jump(first)
 	f.reads = c.site.body > 0 || c.stacks
@@ -43,7 +43,7 @@ func (c *compiler) hit(h *plan.Hit) {
 		c.count(Lost)
 	})
 	if h.Semaphore != 0 {
-		c.place(h.At, false).semaphore = h.Semaphore
+		c.instruction(h.At, false).semaphore = h.Semaphore
 	}
 }
 
@@ -53,15 +53,15 @@ func (c *compiler) start(s *plan.Start, source uint32, body func(done label)) {
 		if len(s.Repeats) > 0 {
 			counts := c.label()
 			c.key(c.value(s.Task), constant(0), source|repeatBit, counts)
-			c.emit(step{kind: stepDelete, other: counts})
+			c.emit(step{kind: StepDelete, other: counts})
 			c.jump(done)
 			c.bind(counts)
 		}
 		c.guard(s.Guard, done)
 		body(done)
 	})
-	p := c.place(s.At, false)
-	p.starts = append(p.starts, placed{fragment: f, start: s})
+	p := c.instruction(s.At, false)
+	p.starts = append(p.starts, compiledSite{fragment: f, start: s})
 	for i := range s.Repeats {
 		c.repeat(&s.Repeats[i], s.Task, source)
 	}
@@ -71,11 +71,11 @@ func (c *compiler) repeat(s *plan.Site, task *plan.Expr, source uint32) {
 	if s.Task != nil {
 		task = s.Task
 	}
-	p := c.place(s.At, false)
+	p := c.instruction(s.At, false)
 	p.repeats = append(p.repeats, c.fragment(s, nil, func(done label) {
 		c.guard(s.Guard, done)
 		c.key(c.value(task), constant(0), source|repeatBit, done)
-		c.emit(step{kind: stepPut, a: constant(0), other: done})
+		c.emit(step{kind: StepPut, a: constant(0), other: done})
 	}))
 }
 
@@ -91,19 +91,19 @@ func (c *compiler) watch(w *Watch) {
 		c.write(source, false, done)
 		c.count(Lost)
 	})
-	p := c.place(w.Site.At, false)
-	p.starts = append(p.starts, placed{fragment: f, start: &plan.Start{}})
+	p := c.instruction(w.Site.At, false)
+	p.starts = append(p.starts, compiledSite{fragment: f, start: &plan.Start{}})
 }
 
 // hold writes the record and holds the thread, and goes on if it cannot.
 func (c *compiler) hold(source uint32, done label) {
-	how, next := c.result(step{kind: stepHold}), c.label()
+	how, next := c.result(step{kind: StepHold}), c.label()
 	for _, way := range []struct {
 		how  uint64
-		wait stepKind
-	}{{holdBySignal, stepSignal}, {holdBySpinning, stepSpin}} {
+		wait StepKind
+	}{{HoldBySignal, StepSignal}, {HoldBySpinning, StepSpin}} {
 		c.unless(how, way.how, next)
-		c.emit(step{kind: stepEmit, n: tag(source, way.how == holdBySpinning), other: next})
+		c.emit(step{kind: StepEmit, n: Tag(source, way.how == HoldBySpinning), other: next})
 		c.emit(step{kind: way.wait})
 		c.jump(done)
 		c.bind(next)
@@ -112,28 +112,28 @@ func (c *compiler) hold(source uint32, done label) {
 }
 
 func (c *compiler) key(task, frame operand, source uint32, failed label) {
-	c.emit(step{kind: stepKey, a: task, b: frame, n: source, other: failed})
+	c.emit(step{kind: StepKey, a: task, b: frame, n: source, other: failed})
 }
 
 // write writes the record and goes to done. If the ring is full it goes on.
 func (c *compiler) write(source uint32, marked bool, done label) {
 	full := c.label()
-	c.emit(step{kind: stepEmit, n: tag(source, marked), other: full})
+	c.emit(step{kind: StepEmit, n: Tag(source, marked), other: full})
 	c.jump(done)
 	c.bind(full)
 }
 
-func (c *compiler) count(which Counter) { c.emit(step{kind: stepCount, n: uint32(which)}) }
+func (c *compiler) count(which Counter) { c.emit(step{kind: StepCount, n: uint32(which)}) }
 
 // copyStack adds the stack to the record: in one piece, or else as far as it goes.
 func (c *compiler) copyStack() {
 	if !c.stacks {
 		return
 	}
-	read := step{kind: stepRead, flags: readStack, a: c.register(c.arch.SP()), b: cellStackRoom.operand(), n: maxStack}
+	read := step{kind: StepRead, flags: ReadStack, a: c.register(c.arch.SP()), b: CellStackRoom.operand(), n: MaxStack}
 	end := c.label()
-	c.unless(c.result(step{kind: stepTruth, a: c.result(read)}), isUnknown, end)
-	read.kind = stepPages
+	c.unless(c.result(step{kind: StepTruth, a: c.result(read)}), IsUnknown, end)
+	read.kind = StepPages
 	c.result(read)
 	c.bind(end)
 }

@@ -1,46 +1,47 @@
-package bpfgen
+package lower
 
 import (
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plan/interp"
 )
 
+// The results of the steps that test.
 const (
-	isFalse   = uint64(interp.False)
-	isUnknown = uint64(interp.Unknown)
-	isTrue    = uint64(interp.True)
+	IsFalse   = uint64(interp.False)
+	IsUnknown = uint64(interp.Unknown)
+	IsTrue    = uint64(interp.True)
 )
 
 // test computes a condition's interp.Truth, which is always available.
 func (c *compiler) test(cond plan.Cond) operand {
 	switch cond := cond.(type) {
 	case plan.NonZero:
-		return c.result(step{kind: stepTruth, a: c.value(cond.X)})
+		return c.result(step{kind: StepTruth, a: c.value(cond.X)})
 	case plan.Equal:
 		cond.String.Max = len(cond.Text) + 1
-		return c.testString(stepEqual, cond.String, cond.Text)
+		return c.testString(StepEqual, cond.String, cond.Text)
 	case plan.Less:
 		cond.String.Max = len(cond.Text) + 1
-		return c.testString(stepLess, cond.String, cond.Text)
+		return c.testString(StepLess, cond.String, cond.Text)
 	case plan.Glob:
-		return c.testString(stepGlob, cond.String, cond.Pattern)
+		return c.testString(StepGlob, cond.String, cond.Pattern)
 	case plan.And:
-		return c.testBoth(stepMin, isFalse, cond.A, cond.B)
+		return c.testBoth(StepMin, IsFalse, cond.A, cond.B)
 	case plan.Or:
-		return c.testBoth(stepMax, isTrue, cond.A, cond.B)
+		return c.testBoth(StepMax, IsTrue, cond.A, cond.B)
 	case plan.Not:
-		return c.binary(binaryStep(plan.OpSub), constant(isTrue), c.test(cond.A))
+		return c.binary(BinaryStep(plan.OpSub), constant(IsTrue), c.test(cond.A))
 	case plan.Earlier:
 		if c.site.exitOf == nil {
-			return constant(isUnknown)
+			return constant(IsUnknown)
 		}
-		return c.restore(kept{cond: cond.A})
+		return c.restore(savedValue{cond: cond.A})
 	}
-	return constant(isTrue)
+	return constant(IsTrue)
 }
 
 // testBoth combines two conditions. It passes over b if a is decisive.
-func (c *compiler) testBoth(combine stepKind, decisive uint64, a, b plan.Cond) operand {
+func (c *compiler) testBoth(combine StepKind, decisive uint64, a, b plan.Cond) operand {
 	outcome, second, end := c.newCell(), c.label(), c.label()
 	c.move(outcome, c.test(a))
 	c.unless(outcome.operand(), decisive, second)
@@ -51,12 +52,12 @@ func (c *compiler) testBoth(combine stepKind, decisive uint64, a, b plan.Cond) o
 	return outcome.operand()
 }
 
-func (c *compiler) testString(kind stepKind, s plan.String, text string) operand {
-	piece, length := c.readString(s, readDiscard)
-	got := c.binary(stepMin, cellGot.operand(), constant(uint64(s.Max)))
-	short := c.binary(binaryStep(plan.OpLtU), got, length)
-	cut := c.binary(binaryStep(plan.OpLtU), cellEnded.operand(), short) // short and not ended
-	outcome := c.result(step{kind: stepSet})
+func (c *compiler) testString(kind StepKind, s plan.String, text string) operand {
+	piece, length := c.readString(s, ReadDiscard)
+	got := c.binary(StepMin, CellGot.operand(), constant(uint64(s.Max)))
+	short := c.binary(BinaryStep(plan.OpLtU), got, length)
+	cut := c.binary(BinaryStep(plan.OpLtU), CellEnded.operand(), short) // short and not ended
+	outcome := c.result(step{kind: StepSet})
 	piece.k = uint64(c.text(text))
 	c.emit(step{kind: kind, dst: outcome.cell, a: piece, b: got, c: cut.cell.address(), n: uint32(len(text))})
 	return outcome
@@ -68,10 +69,10 @@ func (c *compiler) filter(cond plan.Cond, rejected label) {
 		return
 	}
 	outcome, failed, passed := c.test(cond), c.label(), c.label()
-	c.unless(outcome, isTrue, failed)
+	c.unless(outcome, IsTrue, failed)
 	c.jump(passed)
 	c.bind(failed)
-	c.unless(outcome, isUnknown, rejected)
+	c.unless(outcome, IsUnknown, rejected)
 	c.count(Unknown)
 	c.jump(rejected)
 	c.bind(passed)
@@ -80,6 +81,6 @@ func (c *compiler) filter(cond plan.Cond, rejected label) {
 // guard goes to a label unless x, if there is one, is available and not zero.
 func (c *compiler) guard(x *plan.Expr, skip label) {
 	if x != nil {
-		c.unless(c.test(plan.NonZero{X: x}), isTrue, skip)
+		c.unless(c.test(plan.NonZero{X: x}), IsTrue, skip)
 	}
 }

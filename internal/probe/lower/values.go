@@ -1,4 +1,4 @@
-package bpfgen
+package lower
 
 import (
 	"fmt"
@@ -12,8 +12,8 @@ import (
 type site struct {
 	linked addr.Linked
 	// exitOf is set at an exit, and collects what its entry has to provide.
-	exitOf *carried
-	free   cell // the first unused cell
+	exitOf *entryNeeds
+	free   Cell // the first unused cell
 	body   int  // the most bytes that the reads so far take
 
 	// What has been done on every path to the current step, and the order in
@@ -23,9 +23,9 @@ type site struct {
 	copied   map[*plan.Memory]bool
 	trail    []fact
 
-	pieces map[*plan.Memory]cell
+	pieces map[*plan.Memory]Cell
 	// again lists the pieces that more than one branch reads.
-	again []cell
+	again []Cell
 }
 
 // fact is a key of one of a site's maps.
@@ -37,7 +37,7 @@ type fact struct {
 func newSite() site {
 	return site{
 		computed: map[*plan.Expr]operand{}, covered: map[*plan.Expr]bool{},
-		copied: map[*plan.Memory]bool{}, pieces: map[*plan.Memory]cell{},
+		copied: map[*plan.Memory]bool{}, pieces: map[*plan.Memory]Cell{},
 	}
 }
 
@@ -63,9 +63,9 @@ func (c *compiler) branch(body func()) {
 	c.site.forget(facts)
 }
 
-func (c *compiler) newCell() cell {
+func (c *compiler) newCell() Cell {
 	c.site.free++
-	c.code.cells = max(c.code.cells, int(c.site.free))
+	c.code.Cells = max(c.code.Cells, int(c.site.free))
 	return c.site.free - 1
 }
 
@@ -76,17 +76,17 @@ func (c *compiler) result(s step) operand {
 	return s.dst.operand()
 }
 
-func (c *compiler) binary(kind stepKind, a, b operand) operand {
+func (c *compiler) binary(kind StepKind, a, b operand) operand {
 	return c.result(step{kind: kind, a: a, b: b})
 }
 
 // move gives a cell the value of x.
-func (c *compiler) move(dst cell, x operand) {
-	c.emit(step{kind: binaryStep(plan.OpAdd), dst: dst, a: x, b: constant(0)})
+func (c *compiler) move(dst Cell, x operand) {
+	c.emit(step{kind: BinaryStep(plan.OpAdd), dst: dst, a: x, b: constant(0)})
 }
 
 // inCell returns a cell that holds x.
-func (c *compiler) inCell(x operand) cell {
+func (c *compiler) inCell(x operand) Cell {
 	if x.k == 0 {
 		return x.cell
 	}
@@ -95,20 +95,22 @@ func (c *compiler) inCell(x operand) cell {
 	return dst
 }
 
-func (c *compiler) unavailable() operand { return c.result(step{kind: stepSet, n: 1}) }
+func (c *compiler) unavailable() operand { return c.result(step{kind: StepSet, n: 1}) }
 
 // unless goes to a label unless x is available and equals k.
 func (c *compiler) unless(x operand, k uint64, to label) {
-	c.emit(step{kind: stepIf, a: x, b: constant(k), other: to})
+	c.emit(step{kind: StepIf, a: x, b: constant(k), other: to})
 }
 
 // record makes records carry a register.
 func (c *compiler) record(r addr.Reg) bool {
-	if !c.arch.IsGeneral(r) {
+	if _, _, vector := r.Vector(); !vector && !c.arch.IsGeneral(r) {
 		c.err = fmt.Errorf("a probe cannot read register %s", c.arch.RegName(r))
 		return false
 	}
-	c.recorded |= 1 << r
+	if _, ok := c.registers[r]; !ok {
+		c.registers[r] = false
+	}
 	return true
 }
 
@@ -116,11 +118,11 @@ func (c *compiler) register(r addr.Reg) operand {
 	if !c.record(r) {
 		return constant(0)
 	}
-	c.code.inputs |= 1 << r
-	return (cellRegs + cell(c.arch.word(r))).operand()
+	c.registers[r] = true
+	return (CellRegs + Cell(RegSlot(r))).operand()
 }
 
-// value computes x in the kernel. That covers it too. A nil x is zero.
+// value computes x during the hit. That covers it too. A nil x is zero.
 func (c *compiler) value(x *plan.Expr) operand {
 	switch {
 	case x == nil:
@@ -146,34 +148,34 @@ func (c *compiler) compute(x *plan.Expr) operand {
 	case plan.OpBias:
 		return c.bias(x)
 	case plan.OpTID:
-		return cellTID.operand()
+		return CellTID.operand()
 	case plan.OpThreadPointer:
 		c.threadPointer = true
-		base := cellThreadPointer.operand()
-		return c.result(step{kind: stepSelect, a: base, b: base, c: c.unavailable().cell.address()})
+		base := CellThreadPointer.operand()
+		return c.result(step{kind: StepSelect, a: base, b: base, c: c.unavailable().cell.address()})
 	case plan.OpDuration:
 		if c.site.exitOf == nil {
 			return c.unavailable()
 		}
-		return c.binary(binaryStep(plan.OpSub), cellTime.operand(), cellBegan.operand())
+		return c.binary(BinaryStep(plan.OpSub), CellTime.operand(), CellBegan.operand())
 	case plan.OpAtEntry:
-		return c.restore(kept{expr: x.A})
+		return c.restore(savedValue{expr: x.A})
 	case plan.OpLoad:
 		mask := constant(math.MaxUint64 >> (64 - 8*x.Size))
-		return c.result(step{kind: stepLoad, a: c.memory(x.Memory).operand(), b: mask, n: uint32(x.K), c: uint32(x.K) + uint32(x.Size)})
+		return c.result(step{kind: StepLoad, a: c.memory(x.Memory).operand(), b: mask, n: uint32(x.K), c: uint32(x.K) + uint32(x.Size)})
 	case plan.OpSelect:
-		return c.result(step{kind: stepSelect, a: c.value(x.A), b: c.value(x.B), c: c.inCell(c.value(x.C)).address()})
+		return c.result(step{kind: StepSelect, a: c.value(x.A), b: c.value(x.B), c: c.inCell(c.value(x.C)).address()})
 	}
 	a, b := c.value(x.A), c.value(x.B)
-	if x.Op == plan.OpAdd && b.cell == cellZero {
+	if x.Op == plan.OpAdd && b.cell == CellZero {
 		return operand{a.cell, a.k + b.k}
 	}
-	return c.binary(binaryStep(x.Op), a, b)
+	return c.binary(BinaryStep(x.Op), a, b)
 }
 
 func (c *compiler) bias(x *plan.Expr) operand {
 	if e := c.site.exitOf; e != nil && e.fast { // The thread is in the caller by now.
-		return c.restore(kept{expr: x})
+		return c.restore(savedValue{expr: x})
 	}
 	pc := c.register(c.arch.PC())
 	return operand{pc.cell, -uint64(c.site.linked)}
@@ -216,17 +218,17 @@ func (c *compiler) coverOperands(x *plan.Expr) {
 }
 
 // memory copies m into the record, once in a pass, and returns its piece.
-func (c *compiler) memory(m *plan.Memory) cell {
+func (c *compiler) memory(m *plan.Memory) Cell {
 	piece, before := c.site.pieces[m]
 	if c.site.copied[m] {
 		return piece
 	}
-	read := step{kind: stepRead, a: c.value(m.Addr), b: constant(uint64(m.Size)), n: uint32(m.Size)}
+	read := step{kind: StepRead, a: c.value(m.Addr), b: constant(uint64(m.Size)), n: uint32(m.Size)}
 	if m.Len != nil {
 		read.b = c.value(m.Len)
 	}
 	if before {
-		read.flags = readOnce
+		read.flags = ReadOnce
 		c.site.again = append(c.site.again, piece)
 	} else {
 		piece = c.newCell()
@@ -243,10 +245,10 @@ func (c *compiler) memory(m *plan.Memory) cell {
 // readString copies a string as interp reads it. It returns the piece and the length
 // that the string has if no NUL ends it.
 func (c *compiler) readString(s plan.String, flags uint16) (piece, length operand) {
-	read := step{kind: stepRead, flags: flags, a: c.value(s.Addr), b: constant(uint64(s.Max)), n: uint32(s.Max)}
+	read := step{kind: StepRead, flags: flags, a: c.value(s.Addr), b: constant(uint64(s.Max)), n: uint32(s.Max)}
 	if s.Terminated {
-		read.kind, read.b = stepPages, constant(math.MaxUint64)
-		read.flags |= readTerminated
+		read.kind, read.b = StepPages, constant(math.MaxUint64)
+		read.flags |= ReadTerminated
 		read.n++
 	}
 	if s.Len != nil {
@@ -258,7 +260,7 @@ func (c *compiler) readString(s plan.String, flags uint16) (piece, length operan
 
 // reserve makes room in the record for a piece.
 func (c *compiler) reserve(size int) {
-	c.site.body += pieceHeader + roundUp(size)
-	c.code.maxRead = max(c.code.maxRead, size)
-	c.code.maxBody = max(c.code.maxBody, c.site.body)
+	c.site.body += PieceHeader + roundUp(size)
+	c.code.MaxRead = max(c.code.MaxRead, size)
+	c.code.MaxBody = max(c.code.MaxBody, c.site.body)
 }

@@ -1,4 +1,4 @@
-package bpfgen
+package lower
 
 import "github.com/sonde-trace/sonde/internal/probe/plan"
 
@@ -38,7 +38,7 @@ func (c *compiler) list(s plan.List) {
 	c.branch(func() {
 		for i, elem := range s.Elems {
 			c.ifNeeded(func() {
-				c.unless(c.binary(binaryStep(plan.OpLtU), constant(uint64(i)), c.value(s.Len)), 1, end)
+				c.unless(c.binary(BinaryStep(plan.OpLtU), constant(uint64(i)), c.value(s.Len)), 1, end)
 			}, func() { c.shape(elem) })
 		}
 	})
@@ -61,7 +61,7 @@ func (c *compiler) choice(s plan.Switch) {
 		}
 		c.ifNeeded(func() {
 			x := c.value(s.X)
-			c.unless(c.binary(binaryStep(plan.OpEq), x, x), 1, end) // It is unavailable.
+			c.unless(c.binary(BinaryStep(plan.OpEq), x, x), 1, end) // It is unavailable.
 			for _, arm := range s.Cases {
 				next := c.label()
 				c.unless(x, arm.When, next)
