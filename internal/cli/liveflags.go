@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/record"
-	"github.com/sonde-trace/sonde/internal/probe/fetch"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -54,7 +54,7 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) (er
 	}
 	c.Object = f.Object
 	c.Resolve.All, c.Resolve.FastReturns = c.Probes, f.FastReturns
-	c.Resolve.Limits = fetch.Limits{Str: f.Str, Elems: f.Elems, Depth: f.Depth}
+	c.Resolve.Limits = eval.Limits{Str: f.Str, Elems: f.Elems, Depth: f.Depth}
 	c.Command, c.Env, c.PIDs, c.All = f.command, os.Environ(), f.PIDs, f.All
 	c.Agent.Calls, c.Agent.Loader, c.Batches = f.Calls, f.Loader, c.Batches && f.Limit == 0
 	c.NoFollow, c.Duration, c.Note = f.NoFollow, f.Duration, note

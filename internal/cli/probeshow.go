@@ -15,6 +15,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/tracefs"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/module"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -177,7 +178,7 @@ func (c *probeCmd) showVariablesAt(s probeSubject, filter tracefs.Filter) error 
 	if !c.json {
 		c.println("Available variables at %s", s.text)
 	}
-	planner := fetch.NewPlanner(p, m, fetch.DefaultLimits, plantarget.Uprobe{})
+	planner := fetch.NewPlanner(p, m, eval.DefaultLimits, plantarget.Uprobe{})
 	asPerfSpells := strings.NewReplacer("const ", "", "volatile ", "", " *const", "*", " *", "*")
 	for _, at := range places {
 		if c.noInlines && at.Schema.InlinedIn != "" {

@@ -7,6 +7,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/sonde-trace/sonde/internal/core/text"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
@@ -42,7 +43,7 @@ func (c *varsCmd) run(env *env) error {
 	if err != nil {
 		return err
 	}
-	planner := fetch.NewPlanner(p, m, fetch.DefaultLimits, plantarget.Uprobe{})
+	planner := fetch.NewPlanner(p, m, eval.DefaultLimits, plantarget.Uprobe{})
 	out := bufio.NewWriter(env.stdout)
 	described := false
 	for _, at := range places {

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sonde-trace/sonde/internal/object/module"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -36,7 +37,7 @@ func describe(t *testing.T, m *module.Module, text string) string {
 	testprog.Check(t, err)
 	places, err := resolve.New(m).Places(probe)
 	testprog.Check(t, err)
-	planner, arch := fetch.NewPlanner(probe, m, fetch.Limits{}, plantarget.Uprobe{}), m.ELF().Arch
+	planner, arch := fetch.NewPlanner(probe, m, eval.Limits{}, plantarget.Uprobe{}), m.ELF().Arch
 	call := new(fetch.Call)
 	if probe.Return {
 		call, err = planner.Return(places[0].Point, false)

@@ -21,7 +21,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sonde-trace/sonde/internal/output/line"
-	"github.com/sonde-trace/sonde/internal/probe/fetch"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/testprog"
@@ -95,7 +95,7 @@ func bySonde(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
 }
 
 func byInterpreter(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
-	limits, set := fetch.DefaultLimits, flag.NewFlagSet("script", flag.PanicOnError)
+	limits, set := eval.DefaultLimits, flag.NewFlagSet("script", flag.PanicOnError)
 	set.IntVar(&limits.Str, "str", limits.Str, "")
 	set.IntVar(&limits.Elems, "elems", limits.Elems, "")
 	set.IntVar(&limits.Depth, "depth", limits.Depth, "")

@@ -13,7 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/fetch"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -58,7 +58,7 @@ func Define(r *Request, m *module.Module, o Options) ([]Event, error) {
 		return nil, err
 	}
 	p, err := resolver.Plan(r.probe, resolve.Options{
-		Target: plantarget.Uprobe{}, Limits: fetch.Limits{Str: 1, Elems: 1}, Stay: true,
+		Target: plantarget.Uprobe{}, Limits: eval.Limits{Str: 1, Elems: 1}, Stay: true,
 		PastPrologue: len(r.probe.Values) > 0 && !r.hasKernelFetch(),
 		FastReturns:  r.probe.Return && d.takesKernelReturn(places),
 	})

@@ -10,11 +10,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/module"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan/interp"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
@@ -59,15 +62,15 @@ func (s sample) readAll(t testing.TB, patches []byte) (count int) {
 	defer m.Close()
 	probe, err := spec.Parse(`f%return($vars, grid, *r@exit, (struct req *)$arg1) if r->path ~ "/*"`)
 	testprog.Check(t, err)
-	planner := NewPlanner(probe, m, Limits{Str: 16, Elems: 4, Depth: 3}, plantarget.Uprobe{})
+	planner := NewPlanner(probe, m, eval.Limits{Str: 16, Elems: 4, Depth: 3}, plantarget.Uprobe{})
 	for _, function := range m.DWARF().InstancesFunc(func(string) bool { return true }) {
 		entry, _ := function.EntryPC()
-		for _, at := range []Point{{PC: entry, AtEntry: true}, {PC: entry + 12, IsLine: true, Scopes: m.DWARF().Scopes(entry + 12)}} {
+		for _, at := range []varloc.Point{{PC: entry, AtEntry: true}, {PC: entry + 12, IsLine: true, Scopes: m.DWARF().Scopes(entry + 12)}} {
 			at.Function = function
 			call, err := planner.Return(at, false)
 			testprog.Check(t, err)
 			var pass interp.Pass
-			pass.Reset(process{})
+			pass.Reset(filled{})
 			for _, shape := range call.Fetches {
 				pass.Append(nil, shape)
 			}
@@ -96,3 +99,14 @@ func FuzzDamage(f *testing.F) {
 	f.Add(uint8(1), []byte{90, 2, 0xff, 3, 3, 0x80})
 	f.Fuzz(func(t *testing.T, which uint8, patches []byte) { all[int(which)%len(all)].readAll(t, patches) })
 }
+
+// filled is a process whose registers and memory all hold the same byte.
+type filled struct{}
+
+const filler = 0x0101010101010101
+
+func (filled) Reg(addr.Reg) uint64                 { return filler }
+func (filled) Bias() uint64                        { return 0 }
+func (filled) ThreadPointer() uint64               { return filler }
+func (filled) TID() uint64                         { return 1 }
+func (filled) Read(_ uint64, n int, _ bool) []byte { return bytes.Repeat([]byte{1}, n) }

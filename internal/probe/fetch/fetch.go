@@ -1,65 +1,20 @@
 // Package fetch turns the values and the condition of a probe into what a plan
-// reads at one place in the code.
-//
-// It never guesses. Debug information can be wrong at a function's entry, and
-// the calling convention can be wrong in a function that the optimizer rewrote.
-// Each is used only where it is known to hold; otherwise the value is missing,
-// with the reason. entry.go has those rules.
-//
-// An expression is evaluated to an object, which is a type and a place. A
-// language's library types are seen through views. An object then becomes a
-// [plan.Shape], and a condition is a test on such a shape.
+// reads at one site. Package varloc finds the variables, eval gives expressions
+// their meaning, and pretty knows library types.
 package fetch
 
 import (
 	"errors"
 	"fmt"
 
-	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/object/cfi"
-	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/object/types"
-	"github.com/sonde-trace/sonde/internal/probe/abi"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/pretty"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
 )
-
-// Limits bound what is captured of one value.
-type Limits struct {
-	Str   int // bytes of a string
-	Elems int // elements of an array
-	Depth int // pointers that are followed to structures
-}
-
-// DefaultLimits are what the zero Limits stand for.
-var DefaultLimits = Limits{Str: 256, Elems: 16, Depth: 1}
-
-// Point is a place in the code where values are read.
-type Point struct {
-	PC addr.Linked
-	// View tells apart the states that gcc describes at one address.
-	View uint64
-	// Function is the probed instance, out-of-line or inlined. It is zero
-	// without debug information.
-	Function debuginfo.DIE
-	// Scopes cover PC, innermost first. Without them only Function's own
-	// variables are in scope.
-	Scopes []debuginfo.DIE
-	// AtEntry says that the registers and the stack pointer are as at the first
-	// instruction of the out-of-line function.
-	AtEntry bool
-	// Clone says that the code is a copy that the optimizer may have given
-	// other parameters.
-	Clone bool
-	// IsLine makes $vars the default values, instead of $params.
-	IsLine bool
-	// IsUSDT makes the Operands the default values, and the meaning of $argN.
-	IsUSDT   bool
-	Operands string
-	Go       bool
-}
 
 // Reading is what one site reads.
 type Reading struct {
@@ -86,45 +41,24 @@ type Call struct {
 	Exit Reading
 
 	planner *Planner
-	entry   Point
+	entry   varloc.Point
 }
 
 // Planner plans the values of one probe in one module. It is not safe for
 // concurrent use.
 type Planner struct {
+	*varloc.File
 	probe   *spec.Probe
-	module  *module.Module
-	limits  Limits
-	target  plan.Target
-	machine *abi.Machine // nil if the architecture is not supported
-	types   *types.Table
-	frames  *cfi.Table
-
+	context *eval.Context
 	// faults has, for each expression that was tried, why it made no sense, or
 	// nil once it did somewhere.
-	faults  map[spec.Span]*fault
-	units   map[*debuginfo.Unit]*unit
-	globals map[globalKey]*global
-	words   map[*types.Def]*plan.Words
-	fields  map[*types.Def][]field
-	goTypes *goTypes
-	goTask  *[2]*plan.Expr
+	faults map[spec.Span]*eval.Error
+	goTask *[2]*plan.Expr
 }
 
 // NewPlanner returns a planner, which reads nothing yet.
-func NewPlanner(p *spec.Probe, m *module.Module, limits Limits, target plan.Target) *Planner {
-	if limits == (Limits{}) {
-		limits = DefaultLimits
-	}
-	limits.Str = min(limits.Str, plan.MaxString)
-	return &Planner{
-		probe: p, module: m, limits: limits, target: target, machine: abi.For(m.ELF().Arch),
-		faults:  map[spec.Span]*fault{},
-		units:   map[*debuginfo.Unit]*unit{},
-		globals: map[globalKey]*global{},
-		words:   map[*types.Def]*plan.Words{},
-		fields:  map[*types.Def][]field{},
-	}
+func NewPlanner(p *spec.Probe, m *module.Module, limits eval.Limits, target plan.Target) *Planner {
+	return &Planner{File: varloc.NewFile(m, target), probe: p, context: eval.NewContext(p, limits, new(pretty.Printers)), faults: map[spec.Span]*eval.Error{}}
 }
 
 // Values plans a probe that has no %return.
@@ -132,22 +66,23 @@ func NewPlanner(p *spec.Probe, m *module.Module, limits Limits, target plan.Targ
 // An expression that makes no sense at this point, such as an unknown name, is
 // a missing value and no error, since the probe may have other points. Call
 // [Planner.Unknown] after the last one.
-func (p *Planner) Values(at Point) (*Values, error) {
+func (p *Planner) Values(at varloc.Point) (*Values, error) {
 	if err := p.check(); err != nil {
 		return nil, err
 	}
-	s := &site{entry: p.frameAt(at)}
+	s := &site{Planner: p, entry: p.FrameAt(at, p.probe.Location)}
 	s.addValues()
 	if p.probe.Cond != nil {
 		s.Filter = s.condition(p.probe.Cond)
 	}
-	s.Reading = s.entry.avoidPostponed(s.Reading)
+	safe := s.entry.AvoidDelayedStores(plan.Site{Fetches: s.Fetches, Filter: s.Filter})
+	s.Reading = Reading{safe.Fetches, safe.Filter}
 	return s.finish(), nil
 }
 
 // Return plans a %return probe, as [Planner.Values] does. The exit's reading
 // holds at every return instruction or, if fast is set, just after the return.
-func (p *Planner) Return(entry Point, fast bool) (*Call, error) {
+func (p *Planner) Return(entry varloc.Point, fast bool) (*Call, error) {
 	if err := p.check(); err != nil {
 		return nil, err
 	}
@@ -161,9 +96,9 @@ func (c *Call) Blind(reason plan.Reason) Reading {
 	return c.planner.call(c.entry, false, reason).atExit
 }
 
-func (p *Planner) call(entry Point, fast bool, blind plan.Reason) *site {
-	s := &site{entry: p.frameAt(entry)}
-	s.exit = &exit{frame: s.entry, reader: newReader(p), fast: fast, blind: blind}
+func (p *Planner) call(entry varloc.Point, fast bool, blind plan.Reason) *site {
+	s := &site{Planner: p, entry: p.FrameAt(entry, p.probe.Location)}
+	s.exit = s.entry.Returning(fast, blind)
 	s.addValues()
 	s.addResult()
 	s.splitCondition(p.probe.Cond)
@@ -171,8 +106,8 @@ func (p *Planner) call(entry Point, fast bool, blind plan.Reason) *site {
 }
 
 func (p *Planner) check() error {
-	if p.machine == nil {
-		return fmt.Errorf("%s is for %s, where sonde cannot read values", p.module.Path(), p.module.ELF().Arch)
+	if p.Machine == nil {
+		return fmt.Errorf("%s is for %s, where sonde cannot read values", p.Module.Path(), p.Module.ELF().Arch)
 	}
 	return nil
 }
@@ -180,53 +115,42 @@ func (p *Planner) check() error {
 // Unknown returns the error for the first expression that made sense at none of
 // the points so far.
 func (p *Planner) Unknown() error {
-	var first *fault
+	var first *eval.Error
 	for _, f := range p.faults {
-		if f != nil && (first == nil || f.at.Start < first.at.Start) {
+		if f != nil && (first == nil || f.At.Start < first.At.Start) {
 			first = f
 		}
 	}
 	switch {
 	case first == nil:
 		return nil
-	case first.plain:
-		return errors.New(first.explain())
+	case first.Plain:
+		return errors.New(first.Explain())
 	}
-	return p.probe.Errorf(first.at, "%s", first.explain())
-}
-
-// fault is why an expression makes no sense at a point.
-type fault struct {
-	at     spec.Span
-	reason plan.Reason // short, for the missing value
-	// explain gives the error's text. Suggestions are slow, and seldom wanted.
-	explain func() string
-	plain   bool // the text needs no carets
-}
-
-func faultf(at spec.Span, format string, args ...any) *fault {
-	message := fmt.Sprintf(format, args...)
-	return &fault{at: at, reason: plan.Reason(message), explain: func() string { return message }}
+	return p.probe.Errorf(first.At, "%s", first.Explain())
 }
 
 // record notes the outcome of trying an expression. Of several faults, the one
 // that got furthest into it is kept.
-func (p *Planner) record(expr spec.Span, f *fault) {
-	if old, tried := p.faults[expr]; !tried || f == nil || old != nil && f.at.End > old.at.End {
+func (p *Planner) record(expr spec.Span, f *eval.Error) {
+	if old, tried := p.faults[expr]; !tried || f == nil || old != nil && f.At.End > old.At.End {
 		p.faults[expr] = f
 	}
 }
 
-func (p *Planner) table() *types.Table {
-	if p.types == nil {
-		p.types = types.NewTable(p.module.DWARF())
+// Task returns the ID of the running goroutine and the top of its stack, for
+// any point in Go code that uses the register convention. Both are nil if the
+// module is not Go, or does not say where its runtime keeps the ID.
+func (p *Planner) Task() (id, stackTop *plan.Expr) {
+	if p.goTask == nil {
+		p.goTask = new([2]*plan.Expr)
+		if table := p.Module.GoTable(); table != nil && p.Machine != nil {
+			if offset, ok := table.GoroutineID(); ok {
+				const stackHi = varloc.WordSize
+				g := &plan.Memory{Addr: plan.Reg(p.Machine.G), Size: int(offset) + varloc.WordSize}
+				p.goTask[0], p.goTask[1] = g.Load(int(offset), varloc.WordSize), g.Load(stackHi, varloc.WordSize)
+			}
+		}
 	}
-	return p.types
-}
-
-func (p *Planner) callFrames() *cfi.Table {
-	if p.frames == nil {
-		p.frames = cfi.New(p.module.ELF(), p.module.DebugELF())
-	}
-	return p.frames
+	return p.goTask[0], p.goTask[1]
 }

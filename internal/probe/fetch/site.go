@@ -7,22 +7,25 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
 )
 
 // site collects the fields of one point.
 type site struct {
+	*Planner
 	Values
-	entry *frame
+	entry *varloc.Frame
 	// exit is nil unless the probe has %return.
-	exit   *exit
+	exit   *varloc.Exit
 	atExit Reading
 }
 
 func (s *site) finish() *Values {
-	if !s.entry.usesRawRegisters { // Those mean something else after the prologue.
-		s.Unwritten = s.entry.unwritten
+	if !s.entry.UsesRawRegisters { // Those mean something else after the prologue.
+		s.Unwritten = s.entry.Unwritten
 	}
 	return &s.Values
 }
@@ -30,16 +33,16 @@ func (s *site) finish() *Values {
 func (s *site) addValues() {
 	f := s.entry
 	switch {
-	case f.probe.Listed:
-		for _, v := range f.probe.Values {
+	case s.probe.Listed:
+		for _, v := range s.probe.Values {
 			s.addListed(v)
 		}
 	case f.IsUSDT:
 		s.addOperands(spec.Value{})
 	case f.IsLine:
-		s.addVariables(f.visible(), spec.Value{})
+		s.addVariables(f.Visible(), spec.Value{})
 	default:
-		s.addVariables(f.parameters(), spec.Value{})
+		s.addVariables(f.Parameters(), spec.Value{})
 	}
 }
 
@@ -51,59 +54,59 @@ func (s *site) addListed(v spec.Value) {
 	case op == spec.OpParams && f.IsUSDT:
 		s.addOperands(v)
 	case !f.Function.Valid():
-		f.record(v.Expr.Span, f.noDebugInfo(v.Expr.Span, v.Key))
+		s.record(v.Expr.Span, s.evaluator(false).NoDebugInfo(v.Expr.Span, v.Key))
 	case op == spec.OpParams:
-		f.record(v.Expr.Span, nil)
-		s.addVariables(f.parameters(), v)
+		s.record(v.Expr.Span, nil)
+		s.addVariables(f.Parameters(), v)
 	default:
-		f.record(v.Expr.Span, nil)
-		s.addVariables(f.visible(), v)
+		s.record(v.Expr.Span, nil)
+		s.addVariables(f.Visible(), v)
 	}
 }
 
 func (s *site) addOperands(like spec.Value) {
-	for i, operand := range s.entry.operands() {
+	for i, operand := range s.entry.Operands() {
 		s.addObject("$arg"+strconv.Itoa(i+1), operand, like, false)
 	}
 }
 
-func (s *site) addVariables(all []*variable, like spec.Value) {
+func (s *site) addVariables(all []*varloc.Variable, like spec.Value) {
 	atExit := like.AtExit && s.exit != nil
 	for _, v := range all {
-		s.addObject(v.name, s.evaluator(atExit).read(v), like, atExit)
+		s.addObject(v.Name, s.evaluator(atExit).Read(v), like, atExit)
 	}
 }
 
 // addObject adds a value that the user did not spell out.
-func (s *site) addObject(name string, o object, like spec.Value, atExit bool) {
+func (s *site) addObject(name string, o varloc.Object, like spec.Value, atExit bool) {
 	e := s.evaluator(atExit)
-	shape, bad := e.formatted(o, like.Format, e.allowance(false))
+	shape, bad := e.Formatted(o, like.Format, e.Budget(false))
 	if bad != nil { // The format is for the values that it suits.
-		shape = e.shape(o, e.allowance(false))
+		shape = e.Shape(o, e.Budget(false))
 	}
-	s.add(event.Field{Name: name, Type: o.typ.String()}, shape, atExit)
+	s.add(event.Field{Name: name, Type: o.Type.String()}, shape, atExit)
 }
 
 func (s *site) addExpression(v spec.Value) {
 	atExit := s.needsExit(v)
 	e := s.evaluator(atExit)
 	field := event.Field{Name: v.Key, Result: v.Expr.Op == spec.OpRetval && !v.Named && !s.hasResult()}
-	o, shape, bad := e.value(v, e.allowance(true))
-	s.entry.record(v.Expr.Span, bad)
+	o, shape, bad := e.Value(v, e.Budget(true))
+	s.record(v.Expr.Span, bad)
 	if bad != nil {
-		s.add(field, plan.Missing{Reason: bad.reason}, atExit)
+		s.add(field, plan.Missing{Reason: bad.Reason}, atExit)
 		return
 	}
-	field.Type = o.typ.String()
-	if reason := s.add(field, shape, atExit); reason != "" && !s.entry.probe.Location.Glob {
-		s.Notes = append(s.Notes, s.entry.missingNote(v, reason))
+	field.Type = o.Type.String()
+	if reason := s.add(field, shape, atExit); reason != "" && !s.probe.Location.Glob {
+		s.Notes = append(s.Notes, s.missingNote(v, reason))
 	}
 }
 
 // add appends a field, and returns the reason if it is known to be missing.
 func (s *site) add(field event.Field, shape plan.Shape, atExit bool) plan.Reason {
 	field.Class = classOf(shape)
-	reason := missingReason(shape)
+	reason := eval.MissingReason(shape)
 	if reason != "" {
 		shape = plan.Missing{Reason: reason}
 	}
@@ -127,28 +130,28 @@ func (s *site) hasResult() bool {
 func (s *site) addResult() {
 	f := s.entry
 	// A Go function may have any number of results, so the first is shown only on request.
-	unasked := f.Go && !f.described() && !s.hasResult()
-	if !f.described() && !f.probe.Location.Glob && !unasked && !f.isRustSymbol() {
+	unasked := f.Go && !f.Described() && !s.hasResult()
+	if !f.Described() && !s.probe.Location.Glob && !unasked && !f.IsRustSymbol() {
 		s.Notes = append(s.Notes, fmt.Sprintf("without debug information $retval is the whole of %s; for an int, write $retval:s32",
-			f.machine.Arch.RegName(f.machine.Results[0])))
+			f.Machine.Arch.RegName(f.Machine.Results[0])))
 	}
 	if s.hasResult() {
 		return
 	}
-	if result, ok := s.exit.result(); ok {
+	if result, ok := s.exit.Result(); ok {
 		if unasked {
-			result.at = missing(plan.Uncertain)
+			result.At = varloc.Missing(plan.Uncertain)
 		}
 		s.addObject("$retval", result, spec.Value{}, true)
 		s.Fields[len(s.Fields)-1].Result = true
 	}
 }
 
-func (s *site) evaluator(atExit bool) *evaluator {
+func (s *site) evaluator(atExit bool) *eval.Evaluator {
 	if atExit {
-		return &evaluator{frame: s.entry, reader: s.exit.reader, exit: s.exit}
+		return s.context.At(s.entry, s.exit)
 	}
-	return &evaluator{frame: s.entry, reader: s.entry.reader}
+	return s.context.At(s.entry, nil)
 }
 
 // needsExit reports whether a value is read when the call returns.
@@ -163,24 +166,10 @@ func (s *site) mentionsExit(x *spec.Expr) bool {
 	case x.Op == spec.OpRetval, x.Op == spec.OpDuration:
 		return true
 	case x.Op == spec.OpVariable:
-		v := s.entry.lookup(x.Name)
-		return v != nil && v.result
+		v := s.entry.Lookup(x.Name)
+		return v != nil && v.Result
 	}
 	return s.mentionsExit(x.X) || s.mentionsExit(x.Y)
-}
-
-// missingReason returns why a shape can never have a value, or nothing.
-func missingReason(shape plan.Shape) plan.Reason {
-	if missing, ok := shape.(plan.Missing); ok {
-		return missing.Reason
-	}
-	needs, _ := plan.Parts(shape)
-	for _, x := range needs {
-		if x.Op == plan.OpUnavailable {
-			return x.Reason
-		}
-	}
-	return ""
 }
 
 func classOf(shape plan.Shape) event.Class {

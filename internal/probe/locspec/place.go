@@ -18,8 +18,8 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
 )
 
 // ErrNotFound means that a module does not define a location. Another may.
@@ -40,7 +40,7 @@ const (
 
 // Place is one spot that a location means.
 type Place struct {
-	fetch.Point
+	varloc.Point
 	Form Form
 	// Schema has everything but the Fields.
 	Schema event.Schema

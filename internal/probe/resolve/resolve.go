@@ -17,6 +17,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/module"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -29,7 +30,7 @@ var ErrNotFound = locspec.ErrNotFound
 // Options are the settings of a run that shape its plans.
 type Options struct {
 	Target plan.Target
-	Limits fetch.Limits
+	Limits eval.Limits
 	// FastReturns asks for the target's return probe, if it has one.
 	FastReturns bool
 	// Durations makes a probe on a function a %return probe wherever it can be one.

@@ -1,0 +1,273 @@
+package eval
+
+import (
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/types"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/spec"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
+)
+
+var (
+	lengthType   = types.Scalar(types.Int, varloc.WordSize, false, "size_t")
+	durationType = types.Scalar(types.Int, varloc.WordSize, false, "nanoseconds")
+	threadType   = types.Scalar(types.Int, 4, true, "pid_t")
+)
+
+// Value evaluates something that the user wrote, and says how to show it.
+func (e *Evaluator) Value(v spec.Value, room Budget) (varloc.Object, plan.Shape, *Error) {
+	if v.AtExit && e.exit == nil {
+		return varloc.Object{}, nil, errorf(v.Expr.Span, "@exit needs %%return")
+	}
+	o, bad := e.Eval(v.Expr)
+	if bad != nil {
+		return o, nil, bad
+	}
+	if v.AtExit && o.IsNumber() && len(o.At) > 0 && o.At[0].Word != nil && o.At[0].Word.Op == plan.OpAtEntry && v.Format.Kind != spec.AsString {
+		return o, nil, errorf(v.Expr.Span, "a parameter is gone at the exit; @exit is for what one points to")
+	}
+	if v.Expr.Op == spec.OpAddress && v.Format.Kind == spec.AsTyped {
+		v.Format.Kind = spec.AsHex
+	}
+	shape, bad := e.Formatted(o, v.Format, room)
+	return o, shape, bad
+}
+
+// Eval evaluates an expression.
+func (e *Evaluator) Eval(x *spec.Expr) (varloc.Object, *Error) {
+	switch x.Op {
+	case spec.OpVariable:
+		return e.named(x)
+	case spec.OpMember:
+		return e.evalMember(x)
+	case spec.OpNumber:
+		return varloc.RawWord(plan.Const(uint64(x.Number))), nil
+	case spec.OpRegister:
+		return e.evalRegister(x)
+	case spec.OpArg:
+		return e.argument(x)
+	case spec.OpTID:
+		return varloc.Object{Type: threadType, At: varloc.InWord(&plan.Expr{Op: plan.OpTID})}, nil
+	case spec.OpRetval, spec.OpDuration:
+		return e.outcome(x)
+	case spec.OpParams, spec.OpVars:
+		return varloc.Object{}, errorf(x.Span, "this stands for several values, so it must stand alone")
+	}
+	o, bad := e.Eval(x.X)
+	if bad != nil {
+		return o, bad
+	}
+	switch x.Op {
+	case spec.OpIndex:
+		return e.index(o, x)
+	case spec.OpDeref:
+		return e.deref(o, x.X.Span)
+	case spec.OpAddress:
+		o = e.referent(o)
+		address := o.At.Address()
+		if address == nil {
+			address = plan.Unavailable("not in memory")
+		}
+		return varloc.Object{Type: types.PointerTo(o.Type), At: varloc.InWord(address)}, nil
+	case spec.OpCast:
+		return e.cast(o, x)
+	case spec.OpLen:
+		return e.length(o, x.X.Span)
+	}
+	address, bad := e.integer(o, x.X.Span)
+	if bad != nil {
+		return o, bad
+	}
+	return varloc.Object{Type: varloc.RawType, At: varloc.InMemory(address.Plus(x.Number)), Untyped: true}, nil
+}
+
+// named evaluates a variable: a local one, a member of this, or a global one.
+func (e *Evaluator) named(x *spec.Expr) (varloc.Object, *Error) {
+	f := e.Frame
+	v := f.Lookup(x.Name)
+	if v == nil || !v.Param && (v.Hidden || v.Name == "this") { // gcc makes up a variable for each capture.
+		if o, ok := e.implicitMember(x.Name); ok {
+			return o, nil
+		}
+	}
+	if v != nil {
+		return e.Read(v), nil
+	}
+	if o, bad, ok := e.global(x.Name, x.Span); ok {
+		return o, bad
+	}
+	if x.Name == "errno" {
+		if o, ok := f.Errno(); ok {
+			return e.unlessBlind(o), nil
+		}
+	}
+	return varloc.Object{}, e.noVariable(x)
+}
+
+func (e *Evaluator) global(name string, at spec.Span) (o varloc.Object, bad *Error, found bool) {
+	g := e.Frame.FindGlobal(name)
+	switch {
+	case g == nil:
+		return o, nil, false
+	case len(g.Rivals) > 0:
+		return o, errorf(at, "%q is ambiguous here: there is %s in %s, and %s", name, g.DIE.QualifiedName(), g.DIE.Origin().Decl().File, g.Rivals[0]), true
+	}
+	return e.unlessBlind(e.Frame.LocateGlobal(g)), nil, true
+}
+
+func (e *Evaluator) unlessBlind(o varloc.Object) varloc.Object {
+	if e.exit != nil && e.exit.Blind != "" {
+		o.At = varloc.Missing(e.exit.Blind)
+	}
+	return o
+}
+
+// Read evaluates a parameter or local variable.
+func (e *Evaluator) Read(v *varloc.Variable) varloc.Object {
+	switch {
+	case e.exit == nil:
+		return e.Frame.Locate(v)
+	case v.Result:
+		o, _ := e.exit.Result()
+		if o.Parts != nil {
+			return o.Parts[v.Index]
+		}
+		return o
+	case v.IsStatic():
+		return e.unlessBlind(e.Frame.Locate(v))
+	case v.Boxed:
+		pointer := varloc.Object{Type: types.PointerTo(v.Type), At: varloc.InWord(e.Frame.Locate(v).At.AddressOrMissing())}
+		return e.Target(e.exit.Carry(pointer))
+	}
+	return e.exit.Carry(e.Frame.Locate(v))
+}
+
+func (e *Evaluator) evalMember(x *spec.Expr) (varloc.Object, *Error) {
+	if name, root := dottedName(x); e.Frame.Go && root != "" && e.Frame.Lookup(root) == nil {
+		if o, bad, ok := e.global(name, x.Span); ok {
+			return o, bad
+		}
+	}
+	o, bad := e.Eval(x.X)
+	if bad != nil {
+		return o, bad
+	}
+	return e.member(o, x)
+}
+
+// dottedName spells a chain of members, such as main.count, and gives its first name.
+func dottedName(x *spec.Expr) (name, root string) {
+	switch x.Op {
+	case spec.OpVariable:
+		return x.Name, x.Name
+	case spec.OpMember:
+		name, root = dottedName(x.X)
+		return name + "." + x.Name, root
+	}
+	return "", ""
+}
+
+func (e *Evaluator) evalRegister(x *spec.Expr) (varloc.Object, *Error) {
+	e.Frame.UsesRawRegisters = true
+	arch := e.Machine.Arch
+	if r, ok := arch.ParseReg(x.Name); ok {
+		return e.unlessBlind(varloc.RawWord(e.Reg(r))), nil
+	}
+	part, ok := e.Machine.Operand("%" + x.Name)
+	if !ok {
+		return varloc.Object{}, errorf(x.Span, "%s has no register %%%s", arch, x.Name)
+	}
+	return e.unlessBlind(varloc.Object{Type: varloc.UntypedOfSize(uint64(part.Base.Size)), At: varloc.InWord(e.Reg(part.Base.Reg)).From(part.Base.At)}), nil
+}
+
+// argument evaluates $argN: a USDT operand, or what the calling convention
+// passes as the Nth integer.
+func (e *Evaluator) argument(x *spec.Expr) (varloc.Object, *Error) {
+	f := e.Frame
+	if f.IsUSDT {
+		operands := f.Operands()
+		if x.Number < 1 || x.Number > int64(len(operands)) {
+			return varloc.Object{}, errorf(x.Span, "this probe has %d operands", len(operands))
+		}
+		return operands[x.Number-1], nil
+	}
+	o := f.Argument(x.Number)
+	if e.exit != nil {
+		o = e.exit.Carry(o)
+	}
+	return o, nil
+}
+
+func (e *Evaluator) outcome(x *spec.Expr) (varloc.Object, *Error) {
+	switch {
+	case e.exit == nil:
+		return varloc.Object{}, errorf(x.Span, "this is known only when the call returns; add %%return")
+	case x.Op == spec.OpDuration:
+		return varloc.Object{Type: durationType, At: varloc.InWord(&plan.Expr{Op: plan.OpDuration})}, nil
+	}
+	o, ok := e.exit.Result()
+	if !ok {
+		bad := errorf(x.Span, "%s returns nothing", e.Frame.Function.QualifiedName())
+		bad.Reason = "returns nothing"
+		return o, bad
+	}
+	return o, nil
+}
+
+// BitsOf returns a number or pointer of at most one word.
+func (e *Evaluator) BitsOf(o varloc.Object) *plan.Expr {
+	bits := 8 * o.Type.Size
+	switch {
+	case o.Bits > 0:
+		bits = o.Bits
+	case o.Type.Kind == types.Bool && o.At.Address() == nil: // Only the lowest bit is sure to be set.
+		bits = 1
+	}
+	if bits <= 0 {
+		return plan.Unavailable(plan.TypeNotDescribed)
+	}
+	return e.Number(o.At, min(bits, varloc.WordBits), o.Type.Signed)
+}
+
+// integer returns an object as an index or an address.
+func (e *Evaluator) integer(o varloc.Object, at spec.Span) (*plan.Expr, *Error) {
+	switch o = e.referent(o); o.Type.Kind {
+	case types.Bool, types.Int, types.Char, types.Enum, types.Pointer:
+		return e.BitsOf(o), nil
+	case types.Array:
+		return o.At.AddressOrMissing(), nil
+	}
+	if pointer, ok := e.View(o).(Addressed); ok {
+		return pointer.Start(), nil
+	}
+	return nil, errorf(at, "%s is not an integer or a pointer", o.Type)
+}
+
+func (e *Evaluator) cast(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) {
+	typ := e.Frame.Types().Named(x.Name, e.Frame.CompileUnit())
+	if typ == nil {
+		return o, e.noType(x)
+	}
+	for range min(x.Number, types.MaxNesting) {
+		typ = types.PointerTo(typ)
+	}
+	cast := varloc.Object{Type: typ, At: o.At}
+	switch {
+	case o.Untyped:
+		return cast, nil
+	case typ.Kind != types.Pointer && !cast.IsNumber() || typ.Kind == types.Float || typ.Size > varloc.WordSize:
+		return o, errorf(x.NameSpan, "only memory can be read as %s; cast a pointer to (%s *)", typ, typ)
+	}
+	number, bad := e.integer(o, x.X.Span)
+	if bad != nil {
+		return o, bad
+	}
+	if typ.Kind == types.Bool {
+		number = plan.Binary(plan.OpNe, number, plan.Const(0))
+	}
+	if from := e.referent(o).Type; from.Kind == types.Pointer && typ.Kind == types.Pointer && e.Frame.Language == debuginfo.LangCPP {
+		number = e.convertPointer(number, from.Elem(), typ.Elem())
+	}
+	cast.At = varloc.InWord(number)
+	return cast, nil
+}

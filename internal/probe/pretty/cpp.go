@@ -1,0 +1,199 @@
+package pretty
+
+import (
+	"strings"
+
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/types"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
+)
+
+// The standard library's types are recognized by their names, and read through
+// the members that libstdc++ and libc++ give them. One whose members are not as
+// expected is shown as the structure that it is.
+
+func cppView(e *eval.Evaluator, o varloc.Object) eval.View {
+	template, _, isTemplate := strings.Cut(o.Type.Name, "<")
+	if o.Type.Kind != types.Struct || !isTemplate {
+		return nil
+	}
+	var read func(*eval.Evaluator, varloc.Object) eval.View
+	switch template {
+	case "basic_string":
+		read = cppString
+	case "basic_string_view":
+		read = cppStringView
+	case "vector":
+		read = cppVector
+	case "span", "initializer_list":
+		read = cppSpan
+	case "array":
+		read = cppWrapper("_M_elems", "__elems_")
+	case "atomic":
+		read = cppWrapper("_M_i", "_M_p", "__a_value")
+	case "map", "multimap", "set", "multiset":
+		read = counter("_M_node_count", "__pair3_", "__size_")
+	case "unordered_map", "unordered_multimap", "unordered_set", "unordered_multiset":
+		read = counter("_M_element_count", "__p2_", "__size_")
+	case "list":
+		read = counter("_M_size", "__size_alloc_", "__size_")
+	case "optional":
+		read = cppOptional
+	case "unique_ptr":
+		read = cppUniquePointer
+	case "shared_ptr":
+		read = cppSharedPointer
+	}
+	if read == nil || !strings.HasPrefix(o.Type.DIE.QualifiedName(), "std::") {
+		return nil
+	}
+	return read(e, o)
+}
+
+func cppString(e *eval.Evaluator, o varloc.Object) eval.View {
+	if s, ok := pointerAndLength(e, o, []string{"_M_p"}, []string{"_M_string_length"}); ok {
+		return asText(s, ok)
+	}
+	if !strings.HasPrefix(o.Type.Name, "basic_string<char,") {
+		return nil
+	}
+	// clang only declares std::string, whose layout each library's ABI fixes.
+	name := o.Type.DIE.QualifiedName()
+	if len(o.Type.Members()) == 0 && strings.HasPrefix(name, "std::__cxx11::") {
+		return cppText(e, e.Word(o.At, 0), e.Word(o.At, varloc.WordSize))
+	}
+	if pointer, ok := nested(e, o, ofKind(types.Pointer), "_M_p"); ok && o.Type.Size == varloc.WordSize {
+		data := e.BitsOf(pointer) // Before C++11 a header of three words precedes the text.
+		return cppText(e, data, e.Word(varloc.InMemory(data.Plus(-3*varloc.WordSize)), 0))
+	}
+	if !strings.HasPrefix(name, "std::__1::") {
+		return nil
+	}
+	if data, ok := nested(e, varloc.Object{Type: o.Type, At: varloc.InMemory(plan.Const(0))}, ofKind(types.Pointer), "__data_"); ok && data.At.Address().K != 2*varloc.WordSize {
+		return nil // The library was built with its other layout.
+	}
+	// The lowest bit tells a pointer and a length from text that is held in place.
+	first := e.Number(o.At, 8, false)
+	isLong := first.Extend(1, false)
+	return cppText(e,
+		plan.Select(isLong, e.Word(o.At, 2*varloc.WordSize), o.At.From(1).AddressOrMissing()),
+		plan.Select(isLong, e.Word(o.At, varloc.WordSize), plan.Binary(plan.OpShrU, first, plan.Const(1))))
+}
+
+func cppText(e *eval.Evaluator, address, length *plan.Expr) eval.View {
+	s := newText(address, length)
+	s.Elem = types.Scalar(types.Char, 1, e.Machine.Arch == addr.AMD64, "char")
+	return s
+}
+
+func cppStringView(e *eval.Evaluator, o varloc.Object) eval.View {
+	return asText(pointerAndLength(e, o, []string{"_M_str", "__data_", "__data"}, []string{"_M_len", "__size_", "__size"}))
+}
+
+func cppVector(e *eval.Evaluator, o varloc.Object) eval.View {
+	if strings.HasPrefix(o.Type.Name, "vector<bool,") {
+		return cppBits(e, o)
+	}
+	begin, hasBegin := nested(e, o, ofKind(types.Pointer), "_M_start", "__begin_")
+	end, hasEnd := nested(e, o, ofKind(types.Pointer), "_M_finish", "__end_")
+	if !hasBegin || !hasEnd || begin.Type.Elem().Size == 0 {
+		return nil
+	}
+	elem := cppCompleted(begin.Type.Elem())
+	bytes := plan.Binary(plan.OpSub, e.BitsOf(end), e.BitsOf(begin))
+	return eval.Sequence{At: e.Target(begin).At, Length: plan.Binary(plan.OpDivU, bytes, e.SizeOf(elem)), Elem: elem}
+}
+
+var boolType = types.Scalar(types.Bool, 1, false, "bool")
+
+// cppBits reads a vector<bool>.
+func cppBits(e *eval.Evaluator, o varloc.Object) eval.View {
+	s, ok := pointerAndLength(e, o, []string{"__begin_"}, []string{"__size_"})
+	if !ok {
+		begin, hasBegin := e.Field(o, "_M_impl", "_M_start", "_M_p")
+		end, hasEnd := e.Field(o, "_M_impl", "_M_finish", "_M_p")
+		rest, hasRest := e.Field(o, "_M_impl", "_M_finish", "_M_offset")
+		if !hasBegin || !hasEnd || !hasRest {
+			return nil
+		}
+		whole := plan.Binary(plan.OpMul, plan.Binary(plan.OpSub, e.BitsOf(end), e.BitsOf(begin)), plan.Const(8))
+		s = eval.Sequence{At: e.Target(begin).At, Length: plan.Binary(plan.OpAdd, whole, e.BitsOf(rest))}
+	}
+	s.Elem, s.IsBits = boolType, true
+	return s
+}
+
+// cppCompleted gives a std::string that is only declared its size.
+func cppCompleted(t *types.Type) *types.Type {
+	if t.Size < 0 && strings.HasPrefix(t.Name, "basic_string<char, std::char_traits<char>, std::allocator<char>") {
+		switch name := t.DIE.QualifiedName(); {
+		case strings.HasPrefix(name, "std::__cxx11::"):
+			return t.WithSize(4 * varloc.WordSize)
+		case strings.HasPrefix(name, "std::__1::"):
+			return t.WithSize(3 * varloc.WordSize)
+		}
+	}
+	return t
+}
+
+func cppSpan(e *eval.Evaluator, o varloc.Object) eval.View {
+	pointers := []string{"_M_ptr", "_M_array", "__data_", "__data", "__begin_"}
+	s, ok := pointerAndLength(e, o, pointers, []string{"_M_extent_value", "_M_len", "__size_", "__size"})
+	if ok {
+		s.Elem = cppCompleted(s.Elem)
+		return s
+	}
+	pointer, ok := nested(e, o, ofKind(types.Pointer), pointers...)
+	extent, fixed := o.Type.ValueArgument()
+	if !ok || !fixed || int64(extent) < 0 {
+		return nil
+	}
+	return eval.Sequence{At: e.Target(pointer).At, Length: plan.Const(extent), Elem: cppCompleted(pointer.Type.Elem())}
+}
+
+func cppWrapper(names ...string) func(*eval.Evaluator, varloc.Object) eval.View {
+	return func(e *eval.Evaluator, o varloc.Object) eval.View {
+		if content, ok := nested(e, o, anyType, names...); ok {
+			return eval.Wrapper{Content: content}
+		}
+		return nil
+	}
+}
+
+func cppOptional(e *eval.Evaluator, o varloc.Object) eval.View {
+	engaged, hasFlag := nested(e, o, ofKind(types.Bool), "_M_engaged", "__engaged_")
+	content, hasContent := nested(e, o, anyType, "_M_value", "__val_")
+	if !hasFlag || !hasContent {
+		return nil
+	}
+	return eval.Choice{Tag: e.BitsOf(engaged), Arms: []eval.Arm{{Name: "nullopt"}, {IsDefault: true, Content: &content}}}
+}
+
+func cppUniquePointer(e *eval.Evaluator, o varloc.Object) eval.View {
+	pointee := o.Type.TypeArgument()
+	if pointee == nil {
+		return nil
+	}
+	// The deleter, which is stored beside the pointer, may be a pointer too.
+	pointer, ok := nested(e, o, func(t *types.Type) bool {
+		return t.Kind == types.Pointer && (t.Elem().Def == pointee.Def || pointee.Kind == types.Array && t.Elem().Def == pointee.Elem().Def)
+	}, "_M_head_impl", "__value_", "__ptr_")
+	return cppOwner(e, pointer, ok, pointee)
+}
+
+func cppSharedPointer(e *eval.Evaluator, o varloc.Object) eval.View {
+	pointer, ok := nested(e, o, ofKind(types.Pointer), "_M_ptr", "__ptr_")
+	return cppOwner(e, pointer, ok, o.Type.TypeArgument())
+}
+
+func cppOwner(e *eval.Evaluator, pointer varloc.Object, ok bool, pointee *types.Type) eval.View {
+	switch {
+	case !ok:
+		return nil
+	case pointee != nil && pointee.Kind == types.Array: // Its length is not recorded.
+		return eval.Wrapper{Content: pointer}
+	}
+	return eval.Owner{Address: e.BitsOf(pointer), Target: e.Target(pointer)}
+}

@@ -1,0 +1,168 @@
+package pretty
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sonde-trace/sonde/internal/object/types"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/varloc"
+)
+
+func rustView(e *eval.Evaluator, o varloc.Object) eval.View {
+	name := o.Type.Name
+	switch {
+	case o.Type.Size == 0 && o.Type.Kind == types.Int:
+		return tuple{}
+	case o.Type.Kind == types.Pointer && (strings.HasPrefix(name, "&") || strings.HasPrefix(name, "alloc::boxed::Box<")):
+		return eval.Owner{Address: e.Word(o.At, 0), Target: e.Target(o)}
+	case o.Type.Kind != types.Struct:
+		return nil
+	case o.Type.Variants() != nil:
+		return rustEnum(e, o)
+	}
+	if v := rustSlice(e, o); v != nil {
+		return v
+	}
+	if v := rustLibrary(e, o); v != nil {
+		return v
+	}
+	members := o.Type.Members()
+	if len(members) == 2 && members[0].Name == "pointer" && members[1].Name == "vtable" && strings.Contains(name, "dyn ") {
+		return traitObject{e.BitsOf(e.Part(o, members[0])), e.BitsOf(e.Part(o, members[1]))}
+	}
+	if len(members) == 0 || slices.ContainsFunc(members, func(m types.Member) bool { return !strings.HasPrefix(m.Name, "__") }) {
+		return nil
+	}
+	var t tuple
+	for _, m := range members {
+		t = append(t, e.Part(o, m))
+	}
+	return t
+}
+
+// tuple is a structure whose members have only numbers.
+type tuple []varloc.Object
+
+func (t tuple) Shape(e *eval.Evaluator, room eval.Budget) plan.Shape { return e.Tuple(t, room) }
+
+// traitObject is a pointer to a dyn value. Its type is not named, since the
+// compiler lets types share a table.
+type traitObject struct{ pointer, table *plan.Expr }
+
+func (t traitObject) Start() *plan.Expr { return t.pointer }
+
+func (t traitObject) Shape(e *eval.Evaluator, _ eval.Budget) plan.Shape {
+	e.Spent += 2
+	return plan.Struct{Members: []plan.Member{{Name: "pointer", Shape: eval.Hex(t.pointer)}, {Name: "vtable", Shape: eval.Hex(t.table)}}}
+}
+
+// rustSlice reads a pointer that carries a length.
+func rustSlice(e *eval.Evaluator, o varloc.Object) eval.View {
+	members := o.Type.Members()
+	if len(members) != 2 || members[0].Name != "data_ptr" || members[1].Name != "length" {
+		return nil
+	}
+	target := o.Type.Name
+	for _, prefix := range []string{"&mut ", "&", "*const ", "*mut ", "alloc::boxed::Box<"} {
+		target = strings.TrimPrefix(target, prefix)
+	}
+	pointer := e.Part(o, members[0])
+	s := eval.Sequence{At: e.Target(pointer).At, Length: e.BitsOf(e.Part(o, members[1])), Elem: pointer.Type.Elem()}
+	switch target, _, _ = strings.Cut(target, ", "); {
+	case strings.HasPrefix(target, "["):
+		return s
+	case target == "str", target == "std::path::Path", target == "std::ffi::os_str::OsStr":
+		return newText(s.Start(), s.Length)
+	}
+	return nil
+}
+
+func rustLibrary(e *eval.Evaluator, o varloc.Object) eval.View {
+	var read func(*eval.Evaluator, varloc.Object) eval.View
+	name, _, _ := strings.Cut(o.Type.Name, "<")
+	switch name {
+	case "Vec":
+		read = rustVec
+	case "String", "PathBuf", "OsString":
+		read = rustString
+	case "HashMap", "HashSet", "BTreeMap", "BTreeSet", "VecDeque":
+		read = counter("items", "length", "len")
+	case "Rc", "Arc":
+		read = rustShared
+	case "Cell", "UnsafeCell", "NonNull", "Unique", "NonZero", "ManuallyDrop", "Pin", "Wrapping":
+		read = rustWrapper
+	default:
+		if !strings.HasPrefix(name, "Atomic") && !strings.HasPrefix(name, "NonZero") {
+			return nil
+		}
+		read = rustWrapper
+	}
+	if !abi.InRustLibrary(o.Type) {
+		return nil
+	}
+	return read(e, o)
+}
+
+func rustVec(e *eval.Evaluator, o varloc.Object) eval.View {
+	length, hasLength := e.Field(o, "len")
+	pointer, hasPointer := nested(e, o, ofKind(types.Pointer), "pointer")
+	elem := o.Type.TypeArgument()
+	if !hasLength || !hasPointer || elem == nil {
+		return nil
+	}
+	return eval.Sequence{At: varloc.InMemory(e.BitsOf(pointer)), Length: e.BitsOf(length), Elem: elem}
+}
+
+func rustString(e *eval.Evaluator, o varloc.Object) eval.View {
+	bytes, ok := nested(e, o, func(t *types.Type) bool { return strings.HasPrefix(t.Name, "Vec<u8") }, "vec", "inner")
+	s, isVec := rustVec(e, bytes).(eval.Sequence)
+	return asText(s, ok && isVec)
+}
+
+func rustShared(e *eval.Evaluator, o varloc.Object) eval.View {
+	pointer, ok := e.Field(o, "ptr", "pointer")
+	if !ok || pointer.Type.Kind != types.Pointer {
+		return nil
+	}
+	for _, name := range []string{"value", "data"} {
+		if content, ok := e.Field(e.Target(pointer), name); ok {
+			return eval.Owner{Address: e.BitsOf(pointer), Target: content}
+		}
+	}
+	return nil
+}
+
+func rustWrapper(e *eval.Evaluator, o varloc.Object) eval.View {
+	for _, m := range o.Type.Members() {
+		if m.Type.Size == o.Type.Size && m.Type.Def != o.Type.Def {
+			return eval.Wrapper{Content: e.Part(o, m)}
+		}
+	}
+	return nil
+}
+
+// rustEnum reads an enum with content. Its tag may be a niche: a value that the
+// content of the default variant never has.
+func rustEnum(e *eval.Evaluator, o varloc.Object) eval.View {
+	variants := o.Type.Variants()
+	c, bits := eval.Choice{Tag: plan.Const(0)}, int64(varloc.WordBits)
+	if tag := variants.Tag; tag.Type != nil && tag.Type.Size > 0 {
+		bits = min(8*tag.Type.Size, varloc.WordBits)
+		c.Tag = e.Number(e.Part(o, tag).At, bits, false)
+	}
+	for _, variant := range variants.Arms {
+		a := eval.Arm{Name: strings.Clone(variant.Name), When: plan.Const(variant.When).Extend(int(bits), false).K, IsDefault: variant.Default}
+		content, members := e.Part(o, variant.Member), variant.Type.Members()
+		if len(members) == 1 && members[0].Name == "__0" {
+			content = e.Part(content, members[0])
+		}
+		if len(members) > 0 {
+			a.Content = &content
+		}
+		c.Arms = append(c.Arms, a)
+	}
+	return c
+}

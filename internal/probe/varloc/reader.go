@@ -1,0 +1,150 @@
+package varloc
+
+import (
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/probe/abi"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
+)
+
+// Reader makes the expressions of one site. It gathers loads that lie close
+// together into one copy of memory, gives equal registers and pointers the same
+// node, and keeps the site within a plan's limits.
+type Reader struct {
+	target  plan.Target
+	Machine *abi.Machine
+	regs    [addr.MaxRegs]*plan.Expr
+	bias    *plan.Expr
+	blocks  []block
+	// pointers holds the loads of whole words, which may be the base of others.
+	pointers map[pointerKey]*plan.Expr
+	// Blocks before first are not added to.
+	first        int
+	Reads, bytes int
+}
+
+// block is a copy of memory from base+start on. It grows as loads are added.
+type block struct {
+	base   *plan.Expr
+	start  int64
+	memory *plan.Memory
+}
+
+type pointerKey struct {
+	memory *plan.Memory
+	offset int64
+}
+
+const (
+	// nearStart is how far into an object a copy still starts at the object itself.
+	nearStart = 64
+	// longestGap is how many unwanted bytes are cheaper to copy than to skip.
+	longestGap = 256
+)
+
+func newReader(p *File) *Reader { return &Reader{Machine: p.Machine, target: p.target} }
+
+// Reg returns a register's value, if the engine can read it.
+func (r *Reader) Reg(reg addr.Reg) *plan.Expr {
+	switch {
+	case !r.target.CanRead(r.Machine.Arch, reg):
+		return plan.Unavailable(plan.InVectorRegister)
+	case reg >= addr.MaxRegs:
+		return plan.Reg(reg)
+	case r.regs[reg] == nil:
+		r.regs[reg] = plan.Reg(reg)
+	}
+	return r.regs[reg]
+}
+
+// SP returns the stack pointer.
+func (r *Reader) SP() *plan.Expr { return r.Reg(r.Machine.Arch.SP()) }
+
+// Address returns where a link-time address is at run time.
+func (r *Reader) Address(a addr.Linked) *plan.Expr {
+	if r.bias == nil {
+		r.bias = plan.Address(0)
+	}
+	return r.bias.Plus(int64(a))
+}
+
+// split separates an address into a base and a constant.
+func split(address *plan.Expr) (base *plan.Expr, offset int64) {
+	if address.Op == plan.OpAdd && address.B.Op == plan.OpConst {
+		return address.A, int64(address.B.K)
+	}
+	return address, 0
+}
+
+// Load reads 1, 2, 4 or 8 bytes.
+func (r *Reader) Load(address *plan.Expr, size int64) *plan.Expr {
+	if address.Op == plan.OpUnavailable {
+		return address
+	}
+	base, offset := split(address)
+	b := r.blockFor(base, offset)
+	if b == nil {
+		return plan.Unavailable(plan.TooMuchToRead)
+	}
+	if more := int(offset-b.start+size) - b.memory.Size; more > 0 {
+		if r.bytes+more > plan.MaxSiteBytes {
+			return plan.Unavailable(plan.TooMuchToRead)
+		}
+		r.bytes += more
+		b.memory.Size += more
+	}
+	return r.loadFrom(b.memory, offset-b.start, size)
+}
+
+func (r *Reader) blockFor(base *plan.Expr, offset int64) *block {
+	for i := len(r.blocks) - 1; i >= r.first; i-- {
+		b := &r.blocks[i]
+		if b.base == base && uint64(offset-b.start) <= uint64(b.memory.Size+longestGap) {
+			return b
+		}
+	}
+	if !r.Spend(0) {
+		return nil
+	}
+	if 0 <= offset && offset <= nearStart {
+		offset = 0
+	}
+	r.blocks = append(r.blocks, block{base, offset, &plan.Memory{Addr: base.Plus(offset)}})
+	return &r.blocks[len(r.blocks)-1]
+}
+
+func (r *Reader) loadFrom(memory *plan.Memory, offset, size int64) *plan.Expr {
+	if size != WordSize {
+		return memory.Load(int(offset), int(size))
+	}
+	key := pointerKey{memory, offset}
+	if r.pointers[key] == nil {
+		if r.pointers == nil {
+			r.pointers = map[pointerKey]*plan.Expr{}
+		}
+		r.pointers[key] = memory.Load(int(offset), WordSize)
+	}
+	return r.pointers[key]
+}
+
+// Apart runs build so that its loads share no copy with any others. That is for
+// memory whose extent depends on a test at run time.
+func (r *Reader) Apart(build func()) {
+	first, count := r.first, len(r.blocks)
+	r.first = count
+	build()
+	r.first, r.blocks = first, r.blocks[:count]
+}
+
+// Spend accounts for one more read, and reports whether the site has room for it.
+func (r *Reader) Spend(bytes int) bool {
+	if r.Reads >= plan.MaxSiteReads || r.bytes+bytes > plan.MaxSiteBytes {
+		return false
+	}
+	r.Reads++
+	r.bytes += bytes
+	return true
+}
+
+// Share returns how many of the bytes wanted to read, so that some of the
+// site's room is left for other values.
+func (r *Reader) Share(wanted int) int { return max(1, min(wanted, (plan.MaxSiteBytes-r.bytes)/2)) }
