@@ -3,15 +3,14 @@ package calls_test
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/testprog"
 	"github.com/sonde-trace/sonde/test/formats/peers"
 )
@@ -100,13 +99,7 @@ func (x bench) size(path string) (bytes float64) {
 	return bytes
 }
 
-func best(of func() float64) float64 {
-	least := math.Inf(1)
-	for range 3 {
-		least = min(least, of())
-	}
-	return least
-}
+func best(of func() float64) float64 { return measure.Least(3, of)[0] }
 
 func BenchmarkCostPerCall(b *testing.B) {
 	const calls = 5_000_000
@@ -143,11 +136,7 @@ func BenchmarkFileSizeAndTop(b *testing.B) {
 			b.ReportMetric(x.size("trace.sonde")/made, "bytes/call")
 			b.ReportMetric(x.size("uftrace.data")/made, "uftrace-bytes/call")
 			seconds := func(program string, args ...string) float64 {
-				return best(func() float64 {
-					started := time.Now()
-					x.Must(program, args...)
-					return time.Since(started).Seconds()
-				})
+				return best(func() float64 { return measure.Run(b, x.Command(program, args...)).Wall.Seconds() })
 			}
 			ours := seconds(x.sonde, "report", "--top")
 			b.ReportMetric(ours, "top-s")

@@ -11,10 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -43,7 +43,7 @@ func BenchmarkCalls(b *testing.B) {
 	app := dir.Build("app", "gcc -O0 -no-pie -finstrument-functions app.c")
 	dir.Must("uftrace", "record", "--no-libcall", "--no-event", app)
 	writeTrace(b, dir, func(write func(*event.Event)) { readUftrace(b, dir, write) })
-	peer, _ := measure(b, dir, "uftrace", "dump", "--chrome")
+	peer := measure.Run(b, dir.Command("uftrace", "dump", "--chrome")).Wall
 	b.ReportMetric(peer.Seconds(), "uftrace-chrome-s")
 	b.ReportMetric(peer.Seconds()/measureAll(b, dir).Seconds(), "perfetto-x-faster")
 }
@@ -86,14 +86,12 @@ func measureAll(b *testing.B, dir *testprog.Dir) (perfetto time.Duration) {
 		if format == "html" {
 			args = []string{"report", "--html", "page.html"}
 		}
-		elapsed, megabytes := measure(b, dir, testprog.Sonde(b), args...)
-		b.ReportMetric(elapsed.Seconds(), format+"-s")
-		b.ReportMetric(megabytes, format+"-peak-MB")
-		perfetto = cmp.Or(perfetto, elapsed)
+		usage := measure.Run(b, dir.Command(testprog.Sonde(b), args...))
+		b.ReportMetric(usage.Wall.Seconds(), format+"-s")
+		b.ReportMetric(usage.PeakMB, format+"-peak-MB")
+		perfetto = cmp.Or(perfetto, usage.Wall)
 	}
-	info, err := os.Stat(dir.Join("page.html"))
-	must(b, err)
-	b.ReportMetric(float64(info.Size())/1e6, "page-MB")
+	b.ReportMetric(measure.Size(b, dir.Join("page.html"))/1e6, "page-MB")
 
 	browser := outputtest.NewBrowser(b, dir)
 	browser.Open(dir.Join("page.html"))
@@ -106,45 +104,30 @@ func measureAll(b *testing.B, dir *testprog.Dir) (perfetto time.Duration) {
 	return perfetto
 }
 
-// measure runs a command with its output thrown away.
-func measure(b *testing.B, dir *testprog.Dir, program string, args ...string) (elapsed time.Duration, peakMB float64) {
-	cmd := dir.Command(program, args...)
-	start := time.Now()
-	must(b, cmd.Run())
-	return time.Since(start), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
-}
-
-func must(b *testing.B, err error) {
-	if err != nil {
-		b.Helper()
-		b.Fatal(err)
-	}
-}
-
 func writeTrace(b *testing.B, dir *testprog.Dir, produce func(write func(*event.Event))) {
 	file, err := os.Create(dir.Join("trace.sonde"))
-	must(b, err)
+	testprog.Check(b, err)
 	w, err := tracefile.NewWriter(file, &event.Info{Format: "sonde", Arch: addr.AMD64, Host: "bench", Start: time.Now()})
-	must(b, err)
-	produce(func(e *event.Event) { must(b, w.Write(e)) })
-	must(b, cmp.Or(w.Close(), file.Close()))
+	testprog.Check(b, err)
+	produce(func(e *event.Event) { testprog.Check(b, w.Write(e)) })
+	testprog.Check(b, cmp.Or(w.Close(), file.Close()))
 }
 
 // readUftrace reads the one thread's file. A record is a time, and a word whose
 // lowest bit marks an exit and whose top 48 bits are the function.
 func readUftrace(b *testing.B, dir *testprog.Dir, write func(*event.Event)) {
 	app, err := elf.Open(dir.Join("app"))
-	must(b, err)
+	testprog.Check(b, err)
 	defer app.Close()
 	symbols, err := app.Symbols()
-	must(b, err)
+	testprog.Check(b, err)
 	schemas := map[uint64]*event.Schema{}
 	for _, s := range symbols {
 		schemas[s.Value] = outputtest.Schema(s.Name)
 	}
 	paths, _ := filepath.Glob(dir.Join("uftrace.data/[0-9]*.dat"))
 	file, err := os.Open(paths[0])
-	must(b, err)
+	testprog.Check(b, err)
 	defer file.Close()
 
 	var starts []event.Time

@@ -2,15 +2,13 @@
 package formats
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/testprog"
 	"github.com/sonde-trace/sonde/test/formats/peers"
 )
@@ -61,31 +59,15 @@ func build(b *testing.B, flags string) *testprog.Dir {
 	return d
 }
 
-// usage is the cost of one command.
-type usage struct {
-	wall, cpu time.Duration
-	peak      int64 // bytes resident
-}
-
-// measure runs a command with its output thrown away.
-func measure(b *testing.B, d *testprog.Dir, program string, args ...string) usage {
-	b.Helper()
-	var stderr bytes.Buffer
-	cmd := peers.Command(d, program, args...)
-	cmd.Stderr = &stderr
-	start := time.Now()
-	if err := cmd.Run(); err != nil {
-		b.Fatalf("%s: %v\n%s", cmd, err, &stderr)
-	}
-	state := cmd.ProcessState
-	return usage{time.Since(start), state.UserTime() + state.SystemTime(), state.SysUsage().(*syscall.Rusage).Maxrss << 10}
+func cost(b *testing.B, d *testprog.Dir, program string, args ...string) measure.Usage {
+	return measure.Run(b, peers.Command(d, program, args...))
 }
 
 // compare reports how many times faster sonde is, by the clock and by CPU time.
-func compare(b *testing.B, name string, peer, sonde usage) {
-	b.ReportMetric(peer.wall.Seconds()/sonde.wall.Seconds(), "x-"+name)
-	b.ReportMetric(peer.cpu.Seconds()/sonde.cpu.Seconds(), "x-"+name+"-cpu")
-	b.ReportMetric(sonde.wall.Seconds(), "sonde-s")
+func compare(b *testing.B, name string, peer, sonde measure.Usage) {
+	b.ReportMetric(peer.Wall.Seconds()/sonde.Wall.Seconds(), "x-"+name)
+	b.ReportMetric(peer.CPU.Seconds()/sonde.CPU.Seconds(), "x-"+name+"-cpu")
+	b.ReportMetric(sonde.Wall.Seconds(), "sonde-s")
 }
 
 // checkNamed makes sure that what is timed is the whole job.
@@ -121,10 +103,10 @@ func BenchmarkPerfScript(b *testing.B) {
 				recordPerf(b, d, "perf.data", million)
 			}
 			for b.Loop() {
-				sonde := measure(b, d, testprog.Sonde(b), report...)
-				compare(b, "plain", measure(b, d, "perf", "script", "-i", "perf.data"), sonde)
+				sonde := cost(b, d, testprog.Sonde(b), report...)
+				compare(b, "plain", cost(b, d, "perf", "script", "-i", "perf.data"), sonde)
 				if !chains { // perf asks addr2line about every frame, which takes minutes.
-					compare(b, "srcline", measure(b, d, "perf", "script", "-F", "+srcline", "-i", "perf.data"), sonde)
+					compare(b, "srcline", cost(b, d, "perf", "script", "-F", "+srcline", "-i", "perf.data"), sonde)
 				}
 			}
 		})
@@ -135,9 +117,9 @@ func BenchmarkBabeltrace(b *testing.B) {
 	d := build(b, "-finstrument-functions")
 	recordLTTng(b, d, "trace", million)
 	for b.Loop() {
-		peer := measure(b, d, "babeltrace2", "--debug-info", "trace")
-		compare(b, "babeltrace2", peer, measure(b, d, testprog.Sonde(b), "report", "trace"))
-		b.ReportMetric(peer.wall.Seconds()/measure(b, d, testprog.Sonde(b), "report", "--json", "trace").wall.Seconds(), "x-babeltrace2-json")
+		peer := cost(b, d, "babeltrace2", "--debug-info", "trace")
+		compare(b, "babeltrace2", peer, cost(b, d, testprog.Sonde(b), "report", "trace"))
+		b.ReportMetric(peer.Wall.Seconds()/cost(b, d, testprog.Sonde(b), "report", "--json", "trace").Wall.Seconds(), "x-babeltrace2-json")
 	}
 }
 
@@ -147,7 +129,7 @@ func BenchmarkTraceCmd(b *testing.B) {
 	recordPerf(b, d, "perf.data", million, "-g")
 	peers.Run(b, d, testprog.Sonde(b), "convert", "--to", "trace-cmd", "-o", "trace.dat", "perf.data")
 	for b.Loop() {
-		compare(b, "trace-cmd", measure(b, d, "trace-cmd", "report", "trace.dat"), measure(b, d, testprog.Sonde(b), "report", "--stack", "trace.dat"))
+		compare(b, "trace-cmd", cost(b, d, "trace-cmd", "report", "trace.dat"), cost(b, d, testprog.Sonde(b), "report", "--stack", "trace.dat"))
 	}
 }
 
@@ -170,11 +152,11 @@ func BenchmarkMemory(b *testing.B) {
 			peak := func(events int) float64 {
 				format.record(b, d, events)
 				defer os.RemoveAll(d.Join("trace"))
-				return float64(measure(b, d, testprog.Sonde(b), "report", "--stack", "trace").peak)
+				return cost(b, d, testprog.Sonde(b), "report", "--stack", "trace").PeakMB
 			}
 			for b.Loop() {
 				small := peak(million)
-				b.ReportMetric(small/(1<<20), "MiB")
+				b.ReportMetric(small, "MB")
 				b.ReportMetric(peak(10*million)/small, "growth-at-10x")
 			}
 		})

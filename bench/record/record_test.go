@@ -4,14 +4,13 @@ package record_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
@@ -60,21 +59,7 @@ func setUp(b *testing.B, flags string) bench {
 	return bench{d, b, testprog.Sonde(b)}
 }
 
-func (x bench) number(text string) float64 {
-	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if err != nil {
-		x.b.Fatal(err)
-	}
-	return n
-}
-
-func (x bench) size(name string) float64 {
-	info, err := os.Stat(x.Join(name))
-	if err != nil {
-		x.b.Fatal(err)
-	}
-	return float64(info.Size())
-}
+func (x bench) size(name string) float64 { return measure.Size(x.b, x.Join(name)) }
 
 // record makes trace.sonde, and returns the program's cost per call.
 func (x bench) record(calls int, flags ...string) float64 {
@@ -83,26 +68,17 @@ func (x bench) record(calls int, flags ...string) float64 {
 	if !strings.Contains(r.Stderr, fmt.Sprintf("%d events, 0 lost", calls)) {
 		x.b.Fatalf("sonde did not get all %d events:\n%s", calls, r.Stderr)
 	}
-	return x.number(r.Stdout)
+	return measure.Number(x.b, r.Stdout)
 }
 
 // recordWithPerf makes perf.data, and returns the program's cost per call. perf
 // mounts tracefs, so it gets a mount namespace of its own.
 func (x bench) recordWithPerf(calls int, flags string) float64 {
 	testprog.Need(x.b, "perf")
-	return x.number(x.Must("unshare", "-m", "sh", "-c", fmt.Sprintf(`
+	return measure.Number(x.b, x.Must("unshare", "-m", "sh", "-c", fmt.Sprintf(`
 		perf probe -q -x ./app '%[1]s=work id size' || exit
 		trap "perf probe -q -d %[1]s" EXIT
 		perf record -q -N -o perf.data -m 64M -e %[1]s %[2]s -- ./app %[3]d 1`, fmt.Sprintf("bench%d:work", os.Getpid()), flags, calls)))
-}
-
-// measure runs a command with its output thrown away.
-func measure(b *testing.B, cmd *exec.Cmd) (wall time.Duration, peakMB float64) {
-	started := time.Now()
-	if err := cmd.Run(); err != nil {
-		b.Fatalf("%s: %v", cmd, err)
-	}
-	return time.Since(started), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
 }
 
 func BenchmarkFileSize(b *testing.B) {
@@ -132,8 +108,8 @@ func BenchmarkPrintingStacks(b *testing.B) {
 	x := setUp(b, "-fno-omit-frame-pointer")
 	x.record(calls, "-s")
 	x.recordWithPerf(calls, "-g")
-	ours, _ := measure(b, x.Command(x.sonde, "report", "-s"))
-	perf, _ := measure(b, x.Command("perf", "script"))
+	ours := measure.Run(b, x.Command(x.sonde, "report", "-s")).Wall
+	perf := measure.Run(b, x.Command("perf", "script")).Wall
 	b.ReportMetric(ours.Seconds(), "s")
 	b.ReportMetric(perf.Seconds()/ours.Seconds(), "x-faster-than-perf")
 }
@@ -148,10 +124,7 @@ func BenchmarkTwoThreadsFor30Seconds(b *testing.B) {
 	}
 	peakMB := func(after time.Duration) float64 {
 		time.Sleep(after)
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
-		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		kB, _, _ := strings.Cut(rest, "kB")
-		return x.number(kB) / 1024
+		return measure.PeakMB(cmd.Process.Pid)
 	}
 	b.ReportMetric(peakMB(10*time.Second), "MB-at-10s")
 	b.ReportMetric(peakMB(19*time.Second), "MB-at-29s")
@@ -160,6 +133,6 @@ func BenchmarkTwoThreadsFor30Seconds(b *testing.B) {
 	if summary == nil {
 		b.Fatalf("no summary in:\n%s", &stderr)
 	}
-	b.ReportMetric(x.number(summary[1]), "events")
-	b.ReportMetric(x.number(summary[2]), "lost")
+	b.ReportMetric(measure.Number(x.b, summary[1]), "events")
+	b.ReportMetric(measure.Number(x.b, summary[2]), "lost")
 }

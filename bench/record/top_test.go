@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
@@ -59,9 +60,9 @@ func BenchmarkReportTop(b *testing.B) {
 			if err := writeCalls(x.Join("trace.sonde"), millions*1e6); err != nil {
 				b.Fatal(err)
 			}
-			wall, peakMB := measure(b, x.Command(x.sonde, "report", "--top"))
-			b.ReportMetric(float64(millions)/wall.Seconds(), "Mevents/s")
-			b.ReportMetric(peakMB, "peak-MB")
+			usage := measure.Run(b, x.Command(x.sonde, "report", "--top"))
+			b.ReportMetric(float64(millions)/usage.Wall.Seconds(), "Mevents/s")
+			b.ReportMetric(usage.PeakMB, "peak-MB")
 			b.ReportMetric(2*x.size("trace.sonde")/float64(millions*1e6), "bytes/call")
 		})
 	}
@@ -78,9 +79,9 @@ func BenchmarkReportTopOfProbes(b *testing.B) {
 			if top := x.Must(x.sonde, "report", "--top"); !strings.Contains(top, fmt.Sprint(calls)) {
 				b.Fatalf("not every call was recorded:\n%s", top)
 			}
-			wall, peakMB := measure(b, x.Command(x.sonde, "report", "--top"))
-			b.ReportMetric(calls/1e6/wall.Seconds(), "Mevents/s")
-			b.ReportMetric(peakMB, "peak-MB")
+			usage := measure.Run(b, x.Command(x.sonde, "report", "--top"))
+			b.ReportMetric(calls/1e6/usage.Wall.Seconds(), "Mevents/s")
+			b.ReportMetric(usage.PeakMB, "peak-MB")
 		})
 	}
 }

@@ -12,10 +12,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/testprog"
 	"github.com/sonde-trace/sonde/test/corpus"
 )
@@ -48,36 +47,25 @@ func eachProgram(b *testing.B, names []string, measure func(*runner)) {
 // run returns a command's CPU time in milliseconds.
 func (r *runner) run(command ...string) float64 {
 	in, err := os.Open(r.Join("in"))
-	if err != nil {
-		r.b.Fatal(err)
-	}
+	testprog.Check(r.b, err)
 	defer in.Close()
 	out, err := os.Create(r.Join("out"))
-	if err != nil {
-		r.b.Fatal(err)
-	}
+	testprog.Check(r.b, err)
 	defer out.Close()
-	var stderr strings.Builder
 	cmd := r.Command(command[0], command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = in, out, &stderr, append(cmd.Env, r.env...)
-	if err := cmd.Run(); err != nil {
-		r.b.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+	cmd.Stdin, cmd.Stdout, cmd.Env = in, out, append(cmd.Env, r.env...)
+	usage := measure.Run(r.b, cmd)
+	if measure.Size(r.b, out.Name()) == 0 {
+		r.b.Fatalf("%s printed nothing\n%s", cmd, usage.Stderr)
 	}
-	if info, err := out.Stat(); err != nil || info.Size() == 0 {
-		r.b.Fatalf("%s printed nothing\n%s", cmd, &stderr)
-	}
-	return (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds() * 1000
+	return usage.CPU.Seconds() * 1000
 }
 
 // runWithMemory also returns the peak resident size in MB. That of our own child
 // would be at least ours, so it asks GNU time.
 func (r *runner) runWithMemory(command ...string) (ms, mb float64) {
 	ms = r.run(append([]string{"time", "-o", "kb", "-f", "%M"}, command...)...)
-	kb, err := strconv.ParseFloat(strings.TrimSpace(r.Must("cat", "kb")), 64)
-	if err != nil {
-		r.b.Fatal(err)
-	}
-	return ms, kb / 1024
+	return ms, measure.Number(r.b, r.Must("cat", "kb")) / 1024
 }
 
 func (r *runner) report(ours, theirs []float64, peer string, pick func([]float64) float64) {

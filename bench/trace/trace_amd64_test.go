@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
@@ -31,13 +32,6 @@ func setUp(b *testing.B) bench {
 	}
 	d := testprog.NewDir(b, testprog.Files{"target.c": string(source)})
 	return bench{d, b, testprog.Sonde(b), d.Build("target", "gcc -O2 target.c")}
-}
-
-func (x bench) check(err error) {
-	x.b.Helper()
-	if err != nil {
-		x.b.Fatal(err)
-	}
 }
 
 // workload is what the target is asked to do, and what to trace of it.
@@ -100,19 +94,6 @@ func (x bench) withBpftrace(w workload) float64 {
 	return x.cost(x.Must("unshare", "-m", testprog.Need(x.b, "bpftrace"), "-o", "bpftrace.txt", "-e", script, "-c", x.target+" "+w.args()))
 }
 
-// least takes turns with the contenders, and returns the best of each.
-func least(rounds int, contenders ...func() float64) []float64 {
-	best := make([]float64, len(contenders))
-	for round := range rounds {
-		for i, run := range contenders {
-			if n := run(); round == 0 || n < best[i] {
-				best[i] = n
-			}
-		}
-	}
-	return best
-}
-
 // BenchmarkHit measures the CPU time that a call takes in the target.
 func BenchmarkHit(b *testing.B) {
 	for _, c := range []struct {
@@ -127,7 +108,7 @@ func BenchmarkHit(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			x, w := setUp(b), workload{c.function, c.returns, 5000, 12}
-			ns := least(3, func() float64 { return x.withSonde(w, c.flags...) },
+			ns := measure.Least(3, func() float64 { return x.withSonde(w, c.flags...) },
 				func() float64 { return x.withPerf(w) }, func() float64 { return x.withBpftrace(w) })
 			b.ReportMetric(ns[0], "sonde-ns")
 			b.ReportMetric(ns[1], "perf-ns")
@@ -147,7 +128,7 @@ func BenchmarkStartUp(b *testing.B) {
 			return time.Since(started).Seconds() * 1000
 		}
 	}
-	ms := least(9, timed(func() { x.withSonde(w) }), timed(func() { x.withBpftrace(w) }))
+	ms := measure.Least(9, timed(func() { x.withSonde(w) }), timed(func() { x.withBpftrace(w) }))
 	b.ReportMetric(ms[0], "sonde-ms")
 	b.ReportMetric(ms[1], "bpftrace-ms")
 	b.ReportMetric(ms[0]/ms[1], "x-bpftrace")
@@ -160,7 +141,7 @@ func BenchmarkSustained(b *testing.B) {
 	done := make(chan struct{})
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	x.check(cmd.Start())
+	testprog.Check(x.b, cmd.Start())
 	go func() { _ = cmd.Wait(); close(done) }() // The summary tells how it went.
 	var peaks []float64
 	for running := true; running; {
@@ -168,11 +149,8 @@ func BenchmarkSustained(b *testing.B) {
 		case <-done:
 			running = false
 		case <-time.After(100 * time.Millisecond):
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
-			if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
-				kB, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-				x.check(err)
-				peaks = append(peaks, kB/1024)
+			if mb := measure.PeakMB(cmd.Process.Pid); mb > 0 {
+				peaks = append(peaks, mb)
 			}
 		}
 	}
@@ -193,19 +171,19 @@ func BenchmarkEveryFunction(b *testing.B) {
 			x := setUp(b)
 			python := x.Command("python3.11-dbg", "-c", "print(flush=True); input()")
 			_, err := python.StdinPipe()
-			x.check(err)
+			testprog.Check(x.b, err)
 			x.await(python, python.StdoutPipe, "")
 			arm, detach := math.Inf(1), math.Inf(1)
 			for range 2 {
 				sonde, started := x.Command(x.sonde, "trace", "-p", strconv.Itoa(python.Process.Pid), probe), time.Now()
 				rest := x.await(sonde, sonde.StderrPipe, "sonde: tracing")
 				arm, started = min(arm, time.Since(started).Seconds()), time.Now()
-				x.check(sonde.Process.Signal(os.Interrupt))
+				testprog.Check(x.b, sonde.Process.Signal(os.Interrupt))
 				_, _ = io.Copy(io.Discard, rest)
-				x.check(sonde.Wait())
+				testprog.Check(x.b, sonde.Wait())
 				detach = min(detach, time.Since(started).Seconds())
 			}
-			x.check(python.Process.Kill())
+			testprog.Check(x.b, python.Process.Kill())
 			_ = python.Wait() // It was killed.
 			b.ReportMetric(arm, "s-to-arm")
 			b.ReportMetric(detach, "s-to-detach")
@@ -216,8 +194,8 @@ func BenchmarkEveryFunction(b *testing.B) {
 // await starts a command, and reads its output up to a line with a prefix.
 func (x bench) await(cmd *exec.Cmd, pipe func() (io.ReadCloser, error), prefix string) io.Reader {
 	out, err := pipe()
-	x.check(err)
-	x.check(cmd.Start())
+	testprog.Check(x.b, err)
+	testprog.Check(x.b, cmd.Start())
 	for lines, last := bufio.NewReader(out), ""; ; {
 		line, err := lines.ReadString('\n')
 		if err != nil {

@@ -1,11 +1,11 @@
-package history_test
+package record_test
 
 import (
-	"bufio"
 	"fmt"
 	"testing"
 	"time"
 
+	"github.com/sonde-trace/sonde/bench/measure"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
@@ -34,7 +34,9 @@ func BenchmarkSnapshot(b *testing.B) {
 	for name, protection := range map[string]string{"code": "5", "data": "1"} {
 		b.Run(name, func(b *testing.B) {
 			costs := func(mappings string) (ours, theirs time.Duration) {
-				pid := startMapper(b, d, mappings, protection)
+				mapper := d.Start("./mapper", mappings, protection)
+				mapper.Await("ready")
+				pid := fmt.Sprint(mapper.PID)
 				return leastCPU(b, d, sonde, "record", "-o", "snapshot.sonde", "-d", "1ms", "-p", pid, "work"),
 					leastCPU(b, d, perf, "record", "-o", "snapshot.data", "-e", "dummy:u", "--no-buildid", "--no-bpf-event",
 						"--proc-map-timeout", "60000", "-p", pid, "--", "true")
@@ -49,28 +51,6 @@ func BenchmarkSnapshot(b *testing.B) {
 	}
 }
 
-func startMapper(b *testing.B, d *testprog.Dir, args ...string) (pid string) {
-	cmd := d.Command("./mapper", args...)
-	stdin, _ := cmd.StdinPipe()
-	stdout, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		b.Fatal(err)
-	}
-	b.Cleanup(func() { stdin.Close(); _ = cmd.Wait() })
-	if line, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
-		b.Fatalf("the mapper printed %q: %v", line, err)
-	}
-	return fmt.Sprint(cmd.Process.Pid)
-}
-
 func leastCPU(b *testing.B, d *testprog.Dir, program string, args ...string) time.Duration {
-	least := time.Hour
-	for range 5 {
-		cmd := d.Command(program, args...)
-		if r := testprog.Finish(b, cmd); r.Status != 0 {
-			b.Fatalf("%s: status %d\n%s", program, r.Status, r.Stderr)
-		}
-		least = min(least, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())
-	}
-	return least
+	return measure.Least(5, func() time.Duration { return measure.Run(b, d.Command(program, args...)).CPU })[0]
 }
