@@ -1,7 +1,8 @@
 // Package testprog is for tests only. It builds fixtures from source, runs
 // reference tools, and skips a test whose needs this machine does not meet.
 //
-// Under CI=true nothing skips: an unmet need fails the test.
+// Under CI=true nothing skips: an unmet need fails the test. Under -short, a
+// test that needs root, outside data, a download or the sonde binary is left out.
 package testprog
 
 import (
@@ -21,9 +22,18 @@ func Skip(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
+// Long leaves the test out under -short, even in CI.
+func Long(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too long for -short")
+	}
+}
+
 // NeedRoot skips the test unless it runs as root.
 func NeedRoot(t testing.TB) {
 	t.Helper()
+	Long(t)
 	if os.Geteuid() != 0 {
 		Skip(t, "needs root")
 	}
@@ -49,6 +59,7 @@ const NewestGo = "go1.27.3"
 // and skips the test if it cannot.
 func NeedGo(t testing.TB, release string) {
 	t.Helper()
+	Long(t)
 	cmd := exec.CommandContext(t.Context(), Need(t, "go"), "version")
 	cmd.Env = append(cmd.Environ(), "GOTOOLCHAIN="+release)
 	if said, err := cmd.CombinedOutput(); err != nil {
@@ -76,5 +87,6 @@ func Root() string {
 // "shared" beside the repository, and skips the test if it is not there.
 func Shared(t testing.TB, elem ...string) string {
 	t.Helper()
+	Long(t)
 	return NeedFile(t, filepath.Join(Root(), "..", "shared", filepath.Join(elem...)), "the outside test data")
 }

@@ -131,6 +131,7 @@ func Finish(t testing.TB, cmd *exec.Cmd) Result {
 // Sonde returns the path of the sonde binary, built from the current source.
 func Sonde(t testing.TB) string {
 	t.Helper()
+	Long(t)
 	path, err := buildSonde()
 	if err != nil {
 		t.Fatal(err)
