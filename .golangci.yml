@@ -115,6 +115,7 @@ linters:
           files: ["!$test"]
           deny:
             - {pkg: github.com/parquet-go, desc: "it slows every start; only tests may read with it"}
+            - {pkg: github.com/ianlancetaylor/demangle, desc: "it is only the oracle of our own"}
             - {pkg: github.com/google/pprof, desc: "it slows every start; only tests may read with it"}
         testprog:
           list-mode: lax

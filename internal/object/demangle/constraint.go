@@ -5,8 +5,8 @@ package demangle
 
 // constraint parses a requires-clause, if one follows.
 func (d *demangler) constraint() ref {
-	if d.thorough() && d.take('Q') {
-		return d.anyExpression()
+	if d.take('Q') {
+		return d.expression()
 	}
 	return 0
 }
@@ -24,29 +24,49 @@ func (d *demangler) printConstraint(r ref) {
 
 // atDeclaration reports whether what follows declares a template's parameter.
 func (d *demangler) atDeclaration() bool {
-	return d.thorough() && d.peek(0) == 'T' && isLower(d.peek(1))
+	return d.peek(0) == 'T' && isLower(d.peek(1))
 }
 
-func (d *demangler) skipDeclaration() {
+// declaration parses the kind of a template's parameter, which only a lambda's name shows.
+func (d *demangler) declaration() (r ref) {
 	d.enter()
 	letter := d.peek(1)
 	switch d.skip(2); letter {
 	case 'y':
+		r = d.addText(kindText, "typename", 0)
 	case 'n':
-		d.typ()
+		r = d.typ()
 	case 'k':
-		d.name()
+		r, _ = d.name()
 	case 'p':
-		d.skipDeclaration()
+		r = d.addExpression("#...", primary, d.declaration())
 	case 't':
+		var l list
 		for !d.failed && !d.take('E') {
-			d.skipDeclaration()
+			d.push(&l, d.declaration())
 			d.constraint()
 		}
+		r = d.addExpression("template<#> typename", primary, d.add(kindPack, l.head, 0))
 	default:
 		d.fail()
 	}
 	d.depth--
+	return r
+}
+
+// lambda parses a closure type, after its Ul.
+func (d *demangler) lambda() ref {
+	var declared list
+	for !d.failed && d.atDeclaration() {
+		d.push(&declared, d.declaration())
+	}
+	d.constraint()
+	parameters := d.parameters()
+	d.constraint()
+	d.expect('E')
+	r := d.addNumbered(kindLambda, d.index(), parameters)
+	d.nodes[r].b = declared.head
+	return r
 }
 
 // requirements parses a requires-expression, after its r.
@@ -61,7 +81,7 @@ func (d *demangler) requirements() ref {
 	for !d.failed && !d.take('E') {
 		switch {
 		case d.take('X'):
-			d.anyExpression()
+			d.expression()
 			if d.take('N'); d.take('R') {
 				d.name()
 			}
@@ -69,7 +89,7 @@ func (d *demangler) requirements() ref {
 			d.typ()
 		default:
 			d.expect('Q')
-			d.anyExpression()
+			d.expression()
 		}
 	}
 	return d.addText(kindText, "requires { ... }", 0)

@@ -6,20 +6,13 @@
 package demangle
 
 import (
-	"cmp"
-	"regexp"
 	"strings"
-	"sync"
-
-	"github.com/ianlancetaylor/demangle"
 )
 
 // Limits. A short symbol can stand for a name of any length.
 const (
-	maxSymbol   = 64 << 10
-	maxUnusual  = 16 << 10 // for a symbol left to the library, whose time can be quadratic
-	maxNameBits = 20
-	maxName     = 1 << maxNameBits
+	maxSymbol = 64 << 10
+	maxName   = 1 << 20
 )
 
 // Dialect is one tool's way to write a demangled name.
@@ -63,33 +56,14 @@ func Name(symbol string) string {
 // Params returns what tells a C++ function from its overloads, as in
 // "(int, char const*) const". It reports false for any other symbol.
 func Params(symbol string) (string, bool) {
-	if !isMangled(symbol) || IsRust(symbol) || !libraryCanTake(symbol) {
+	if !isMangled(symbol) || IsRust(symbol) {
 		return "", false
 	}
 	symbol, _, _ = strings.Cut(symbol, "@")
 	if symbol, _ = SplitClone(symbol); !strings.HasPrefix(symbol, "_Z") {
 		return "", false
 	}
-	s := style{params: true}
-	if params, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
-		return params, ok
-	}
-	tree, _ := demangle.ToAST(symbol, demangle.NoABITags) // nil if malformed
-	typed, ok := tree.(*demangle.Typed)
-	if !ok {
-		return "", false
-	}
-	signature := typed.Type
-	method, qualified := signature.(*demangle.MethodWithQualifiers)
-	if qualified {
-		signature = method.Method
-	}
-	function, ok := signature.(*demangle.FunctionType)
-	if !ok {
-		return "", false
-	}
-	function.Return = nil
-	return strings.TrimSpace(demangle.ASTToString(typed.Type, demangle.MaxLength(maxNameBits))), true
+	return itanium(symbol, style{params: true})
 }
 
 func isMangled(symbol string) bool {
@@ -109,77 +83,10 @@ func render(symbol string, s style) string {
 		}
 		return symbol
 	}
-	if name, ok := viaOwnParser(symbol, s, anyCompiler); ok {
-		return name
-	}
-	if name, ok := viaEitherCompiler(symbol, s); ok || libraryMisreads(symbol, s) {
-		return cmp.Or(name, symbol)
-	}
-	if name, ok := viaLibrary(symbol, s); ok {
+	if name, ok := itanium(symbol, s); ok {
 		return name
 	}
 	return symbol
-}
-
-// pitfalls finds what may be an unnamed type or the scope of a name in an expression,
-// after which the library numbers back-references wrongly, or a constructor with an
-// ABI tag, whose first parameter it may take for a result.
-var pitfalls = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`Ut([0-9_])|sr([0-9N])|C[1-5](B[0-9])`) })
-
-// libraryMisreads reports whether the library may print one type for another.
-func libraryMisreads(symbol string, s style) bool {
-	spoilt := pitfalls().ReplaceAllString(symbol, "??$1$2$3")
-	if spoilt == symbol {
-		return false
-	}
-	// If it still parses, those letters were only parts of identifiers.
-	_, harmless := viaLibrary(spoilt, s)
-	return !harmless
-}
-
-// viaEitherCompiler gives up if a symbol means one thing from gcc and another from clang.
-func viaEitherCompiler(symbol string, s style) (string, bool) {
-	fromGCC, isGCC := viaOwnParser(symbol, s, gcc)
-	if !strings.Contains(symbol, "sr") { // They differ only in the scope of an unresolved name.
-		return fromGCC, isGCC
-	}
-	fromClang, isClang := viaOwnParser(symbol, s, clang)
-	if isGCC && isClang && fromGCC != fromClang {
-		return "", false
-	}
-	return cmp.Or(fromGCC, fromClang), isGCC || isClang
-}
-
-// libraryCanTake keeps away the symbols on which the library would take too
-// long. It parses what follows a templated conversion operator twice, so nesting
-// those costs exponential time.
-func libraryCanTake(symbol string) bool {
-	const maxConversions = 6
-	conversions := 0
-	for _, rest, ok := strings.Cut(symbol, "cv"); ok; _, rest, ok = strings.Cut(rest, "cv") {
-		if rest != "" && (isUpper(rest[0]) || rest[0] == 'r') {
-			conversions++
-		}
-	}
-	return len(symbol) <= maxUnusual && conversions <= maxConversions
-}
-
-func viaLibrary(symbol string, s style) (string, bool) {
-	if !libraryCanTake(symbol) {
-		return "", false
-	}
-	options := []demangle.Option{demangle.NoRust, demangle.MaxLength(maxNameBits)}
-	if s.llvm {
-		options = append(options, demangle.LLVMStyle)
-	}
-	if s.bare {
-		options = append(options, demangle.NoParams, demangle.NoABITags, demangle.NoEnclosingParams)
-	}
-	name, err := demangle.ToString(symbol, options...)
-	if s.llvm {
-		name = strings.ReplaceAll(name, "< <", "<<") // LLVM leaves no space after operator<.
-	}
-	return name, err == nil && name != "" && len(name) < maxName
 }
 
 // SplitClone separates what a compiler appends to the name of a function's

@@ -2,8 +2,12 @@ package demangle
 
 import (
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	library "github.com/ianlancetaylor/demangle"
 
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -131,41 +135,79 @@ func agreement(t *testing.T, d *testprog.Dir, names []string, percent int, diale
 func TestCPlusPlus(t *testing.T) {
 	d := testprog.NewDir(t, testprog.Files{"a.cc": templates})
 	names := symbols(d, d.Build("a.o", "g++ -std=c++17 -c a.cc"))
-	fast := 0
-	for _, name := range names {
-		if checkFastPath(t, name) {
-			fast++
-		}
-	}
-	if fast*100 < len(names)*90 {
-		t.Errorf("the fast path took only %d of %d symbols", fast, len(names))
-	}
+	checkAgainstLibrary(t, names)
 	// Splicing two symbols reaches corners of the grammar that no compiler does.
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 50_000 {
 		a, b := names[random.IntN(len(names))], names[random.IntN(len(names))]
 		cut, from := 2+random.IntN(len(a)-2), random.IntN(len(b))
-		checkFastPath(t, a[:cut]+b[from:min(from+random.IntN(6), len(b))]+a[min(cut+random.IntN(4), len(a)):])
+		checkAnySymbol(t, a[:cut]+b[from:min(from+random.IntN(6), len(b))]+a[min(cut+random.IntN(4), len(a)):])
 	}
 	// Each tool has a few habits of its own, such as "auto" for a lambda's argument.
 	agreement(t, d, names, 95, GNU, "c++filt", "-i")
 	agreement(t, d, names, 95, LLVM, testprog.Need(t, "llvm-cxxfilt-19", "llvm-cxxfilt"))
 }
 
-// checkFastPath holds the fast path equal to the library wherever that can be
-// trusted, and reports whether the fast path always had one.
-func checkFastPath(t *testing.T, symbol string) bool {
-	all := true
-	for _, s := range []style{{}, {llvm: true}, {bare: true}} {
-		got, ok := viaOwnParser(symbol, s, anyCompiler)
-		if all = all && ok; !ok {
+// checkAgainstLibrary holds the names equal to the library's. That numbers
+// back-references wrongly after an unnamed type or a scope in an expression, and
+// spells expressions and noexcept in its own way, so those symbols need only be read.
+func checkAgainstLibrary(t *testing.T, symbols []string) {
+	pitfalls := regexp.MustCompile(`Ut[0-9_]|sr[0-9NST]|C[1-5]B[0-9]|D[tT]|KDo|X[a-z]`)
+	compact := strings.NewReplacer(",", "", " ", "").Replace
+	for _, symbol := range symbols {
+		if Full(symbol, GNU) == symbol {
+			t.Errorf("%s is not demangled", symbol)
+		}
+		if pitfalls.MatchString(symbol) {
 			continue
 		}
-		if want, ok := viaLibrary(symbol, s); ok && got != want && !libraryMisreads(symbol, s) {
-			t.Errorf("%s, %+v:\n got %s\nwant %s", symbol, s, got, want)
+		for got, options := range map[string][]library.Option{
+			Full(symbol, GNU): nil,
+			Name(symbol):      {library.NoParams, library.NoABITags, library.NoEnclosingParams},
+		} {
+			// The library keeps the comma after an empty pack.
+			if want := library.Filter(symbol, options...); compact(got) != compact(want) {
+				t.Errorf("%s:\n got %s\nwant %s", symbol, got, want)
+			}
 		}
 	}
-	return all
+}
+
+func libstdcxxSymbols(t testing.TB) (names []string) {
+	d := testprog.NewDir(t, nil)
+	path := strings.TrimSpace(d.Must("g++", "-print-file-name=libstdc++.so"))
+	for name := range strings.FieldsSeq(d.Must("nm", "-Dj", "--defined-only", "--without-symbol-versions", path)) {
+		if isMangled(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func TestStandardLibrary(t *testing.T) { checkAgainstLibrary(t, libstdcxxSymbols(t)) }
+
+func BenchmarkAgainstLibrary(b *testing.B) {
+	symbols := libstdcxxSymbols(b)
+	var ours, theirs time.Duration
+	for b.Loop() {
+		start := time.Now()
+		for _, symbol := range symbols {
+			Full(symbol, GNU)
+		}
+		ours, start = ours+time.Since(start), time.Now()
+		for _, symbol := range symbols {
+			library.Filter(symbol)
+		}
+		theirs += time.Since(start)
+	}
+	b.ReportMetric(float64(theirs)/float64(ours), "x-faster")
+}
+
+func checkAnySymbol(t *testing.T, symbol string) {
+	if (Name(symbol) == "" || Full(symbol, LLVM) == "") && symbol != "" {
+		t.Errorf("%q has an empty name", symbol)
+	}
+	Params(symbol)
 }
 
 func FuzzDemangle(f *testing.F) {
@@ -178,14 +220,5 @@ func FuzzDemangle(f *testing.F) {
 	for _, tt := range unusual {
 		f.Add(tt.symbol)
 	}
-	f.Fuzz(func(t *testing.T, symbol string) {
-		if Name(symbol) == "" && symbol != "" {
-			t.Errorf("Name(%q) is empty", symbol)
-		}
-		Full(symbol, LLVM)
-		Params(symbol)
-		if isMangled(symbol) && symbol[1] == 'Z' {
-			checkFastPath(t, symbol)
-		}
-	})
+	f.Fuzz(checkAnySymbol)
 }

@@ -38,6 +38,8 @@ var constructs = map[string]construct{
 	"ps": {"e", "+$", unary}, "ng": {"e", "-$", unary}, "ad": {"e", "&$", unary}, "de": {"e", "*$", unary},
 	"co": {"e", "~$", unary}, "nt": {"e", "!$", unary}, "dl": {"e", "delete $", unary}, "gs": {"e", "::#", primary},
 	"pp_": {"e", "++$", unary}, "mm_": {"e", "--$", unary}, "pp": {"e", "$++", postfix}, "mm": {"e", "$--", postfix},
+	"ti": {"t", "typeid (#)", postfix}, "te": {"e", "typeid (#)", postfix}, "tw": {"e", "throw $", assignment}, "tr": {"", "throw", primary},
+	"da": {"e", "delete[] $", unary}, "aw": {"e", "co_await $", unary}, "di": {"ne", ".# = #", primary}, "dx": {"ee", "[#] = #", primary},
 	"qu": {"eee", "$ ? $ : $", conditional}, "cm": {"ee", "$, $", assignment + 1},
 }
 
@@ -77,8 +79,8 @@ func (d *demangler) addExpression(form string, precedence int32, operands ...ref
 	return r
 }
 
-// anyExpression parses what templates have in their signatures (section 5.1.6).
-func (d *demangler) anyExpression() ref {
+// expression parses what templates have in their signatures (section 5.1.6).
+func (d *demangler) expression() ref {
 	d.enter()
 	defer func() { d.depth-- }()
 	switch code := d.ahead(2); {
@@ -88,16 +90,19 @@ func (d *demangler) anyExpression() ref {
 		return d.literal()
 	case strings.HasPrefix(d.rest, "adL_Z"):
 		return d.addressOf()
-	case isDigit(d.peek(0)) || code == "on" || code == "sr":
+	case isDigit(d.peek(0)) || code == "on" || code == "dn" || code == "sr":
 		return d.unresolvedName()
 	case code == "fp" || code == "fL" && isDigit(d.peek(2)):
 		return d.functionParam()
 	case code == "sp":
 		d.skip(2)
-		return d.add(kindExpansion, d.anyExpression(), 0)
+		return d.add(kindExpansion, d.expression(), 0)
 	case code == "sZ":
 		d.skip(2)
-		return d.addExpression("sizeof...(#)", unary, d.add(kindExpansion, d.anyExpression(), 0))
+		return d.addExpression("sizeof...(#)", unary, d.add(kindExpansion, d.expression(), 0))
+	case code == "sP":
+		d.skip(2)
+		return d.addExpression("sizeof...(#)", unary, d.add(kindPack, d.argumentList(), 0))
 	case code == "nw" || code == "na":
 		return d.newExpression()
 	case code == "fl" || code == "fr" || code == "fL" || code == "fR":
@@ -111,7 +116,7 @@ func (d *demangler) anyExpression() ref {
 		if d.take('_') {
 			return d.addExpression("(#)(#)", cast, to, d.expressions('E'))
 		}
-		return d.addExpression("(#)(#)", cast, to, d.anyExpression())
+		return d.addExpression("(#)(#)", cast, to, d.expression())
 	case d.take('u'): // a compiler's built-in
 		return d.addExpression("#(#)", postfix, d.addText(kindText, d.identifier(), 0), d.add(kindPack, d.argumentList(), 0))
 	}
@@ -123,7 +128,7 @@ func (d *demangler) anyExpression() ref {
 	for _, operand := range c.operands {
 		switch operand {
 		case 'e':
-			operands = append(operands, d.anyExpression())
+			operands = append(operands, d.expression())
 		case 't':
 			operands = append(operands, d.typ())
 		case 'n':
@@ -139,7 +144,7 @@ func (d *demangler) anyExpression() ref {
 func (d *demangler) expressions(end byte) ref {
 	var l list
 	for !d.failed && !d.take(end) {
-		d.push(&l, d.anyExpression())
+		d.push(&l, d.expression())
 	}
 	return d.add(kindPack, l.head, 0)
 }
@@ -170,16 +175,16 @@ func (d *demangler) fold() ref {
 	if c.operands != "ee" || strings.Contains(c.form, "#") {
 		return d.fail()
 	}
-	op, first := strings.Trim(c.form, "$"), d.anyExpression()
+	op, first := strings.Trim(c.form, "$"), d.expression()
 	switch side {
 	case 'l':
 		return d.addExpression("(..."+op+"(#))", primary, d.add(kindExpansion, first, 0))
 	case 'r':
 		return d.addExpression("((#)"+op+"...)", primary, d.add(kindExpansion, first, 0))
 	case 'L':
-		return d.addExpression("($"+op+"..."+op+"(#))", primary, first, d.add(kindExpansion, d.anyExpression(), 0))
+		return d.addExpression("($"+op+"..."+op+"(#))", primary, first, d.add(kindExpansion, d.expression(), 0))
 	}
-	return d.addExpression("((#)"+op+"..."+op+"$)", primary, d.add(kindExpansion, first, 0), d.anyExpression())
+	return d.addExpression("((#)"+op+"..."+op+"$)", primary, d.add(kindExpansion, first, 0), d.expression())
 }
 
 func (d *demangler) functionParam() ref {
@@ -209,7 +214,8 @@ func (d *demangler) unresolvedName() ref {
 	if d.compiler == clang && d.peek(0) == 'S' && isLower(d.peek(1)) {
 		return d.fail() // clang does not shorten std here.
 	}
-	if d.compiler == gcc || d.peek(0) != 'N' && !isDigit(d.peek(0)) {
+	differs := d.peek(0) == 'N' || isDigit(d.peek(0))
+	if d.ambiguous = d.ambiguous || differs; d.compiler == gcc || !differs {
 		return d.simpleName(d.typ())
 	}
 	var scope ref
@@ -235,12 +241,23 @@ func (d *demangler) isType(r ref) bool {
 
 // simpleName parses an identifier or an operator, with any template arguments.
 func (d *demangler) simpleName(scope ref) ref {
-	if strings.HasPrefix(d.rest, "on") {
+	var r ref
+	switch {
+	case d.ahead(2) == "dn":
+		if d.skip(2); isDigit(d.peek(0)) {
+			r = d.unqualifiedName()
+		} else {
+			r = d.typ()
+		}
+		r = d.addText(kindPrefixed, "~", r)
+	case d.ahead(2) == "on":
 		d.skip(2)
-	} else if !isDigit(d.peek(0)) {
+		fallthrough
+	case isDigit(d.peek(0)):
+		r = d.unqualifiedName()
+	default:
 		return d.fail()
 	}
-	r := d.unqualifiedName()
 	if scope != 0 {
 		r = d.add(kindScoped, scope, r)
 	}

@@ -69,18 +69,33 @@ var unusual = []struct{ symbol, gnu, llvm string }{
 	{"_Z1fILi1EEv1AIXgtT_miT_miT_T_EE", "void f<1>(A<((1)>((1)-((1)-(1))))>)", "void f<1>(A<(1 > 1 - (1 - 1))>)"},
 	{"_Z1fIiEvT_Q1CIS0_E", "void f<int>(int) requires C<T>", "void f<int>(int) requires C<T>"},
 	{"_ZTV1AIN1BUt_EPiS2_E", "vtable for A<B::{unnamed type#1}, int*, int*>", "vtable for A<B::'unnamed', int*, int*>"},
-	// These letters are only parts of names, in symbols that are left to the library.
 	{"_ZN3usr4Ut_x1fECf", "usr::Ut_x::f(float _Complex)", "usr::Ut_x::f(float _Complex)"},
+	{"_ZN1BCI11AEi", "B::B(int)", "B::B(int)"},
 	// The last parameter is T::a from gcc, and A<T::a::b> from clang.
 	{"_Z1fI1BEv1AIXsrNT_1aE1bEES3_", "_Z1fI1BEv1AIXsrNT_1aE1bEES3_", "_Z1fI1BEv1AIXsrNT_1aE1bEES3_"},
-	// Only the library reads a complex type, and it would get the last parameter wrong.
-	{"_ZN1AUt_1fECfPiS2_", "_ZN1AUt_1fECfPiS2_", "_ZN1AUt_1fECfPiS2_"},
+	{"_ZN1AUt_1fECfPiS2_", "A::{unnamed type#1}::f(float _Complex, int*, int*)", "A::'unnamed'::f(float _Complex, int*, int*)"},
 }
 
 func TestUnusualSymbols(t *testing.T) {
 	for _, tt := range unusual {
 		if gnu, llvm := Full(tt.symbol, GNU), Full(tt.symbol, LLVM); gnu != tt.gnu || llvm != tt.llvm {
 			t.Errorf("%s:\n got %s | %s\nwant %s | %s", tt.symbol, gnu, llvm, tt.gnu, tt.llvm)
+		}
+	}
+}
+
+// These are the rare productions of the grammar, with c++filt as the oracle.
+var rare = strings.Fields(`
+	_Z1fIiEPFicEv _Z1fPFPFicEvE _Z1fRA2_A3_i _Z1fIA3_iEvRKT_ _Z1fPA3_PFivE _Z1fPrVKi _Z1fDv4_f _Z1fDF16_DdDh _Z1fPU3AS1i
+	_ZNK1AcvT_IiEEv _ZNK1AcvPT_IiEEv _ZNSsC1Ev _ZNSdD0Ev _Zli2_ky _ZN1AcmES_ _ZDC1a1bE _ZW3geo4areai _ZNW3geo3Box3putES0_ _ZW3geo1fS_3Box
+	_ZZ1fvEs _ZZ1fvEd0_NKUlvE_clEv _ZTC1A8_1B _ZTch0_v0_n24_N1A1fEv _ZTH1x _ZTW1x _ZGR1x_ _ZGTt1fv _ZGVZ1fvE1x _ZN1AawEv
+	_Z1fILf3f800000EEvv _Z1fM1AKFvvRE _Z1fIJEEvDpT_ _ZZ1fvENKUlTyT_E_clIiEEDaS_`)
+
+func TestRareProductions(t *testing.T) {
+	want := strings.Split(testprog.NewDir(t, nil).Must("c++filt", append([]string{"-i"}, rare...)...), "\n")
+	for i, symbol := range rare {
+		if got := Full(symbol, GNU); got == symbol || got != want[i] && want[i] != symbol {
+			t.Errorf("%s:\n got %s\nwant %s", symbol, got, want[i])
 		}
 	}
 }

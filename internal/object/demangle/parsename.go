@@ -1,6 +1,9 @@
 package demangle
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 func (d *demangler) peek(i int) byte {
 	if i < len(d.rest) {
@@ -81,25 +84,21 @@ func (d *demangler) encoding(withSignature bool) ref {
 	if !withSignature {
 		return name
 	}
-	if d.rest == "" || d.rest[0] == 'E' {
+	if d.rest == "" || d.rest[0] == 'E' || d.rest[0] == '.' {
 		if q != 0 {
 			d.fail()
 		}
 		return name
 	}
-	template, outer := d.templateOf(name), d.inSignature
-	if template != 0 && outer && !d.thorough() {
-		return d.fail()
-	}
-	d.inSignature = outer || template != 0
+	template := d.templateOf(name)
 	var result ref
-	if template != 0 && !d.isStructor(d.nodes[template].a) {
+	if template != 0 && d.role(d.nodes[template].a) == 0 {
 		result = d.typ()
 	}
 	signature := d.add(kindFunction, result, d.parameters())
 	constraint := d.constraint()
 	d.nodes[signature].n = int32(constraint)
-	d.nodes[signature].quals, d.inSignature = q, outer
+	d.nodes[signature].quals = q
 	r := d.add(kindEncoding, name, signature)
 	if template != 0 {
 		d.nodes[r].open = d.nodes[name].open
@@ -107,40 +106,74 @@ func (d *demangler) encoding(withSignature bool) ref {
 	return r
 }
 
-var specialNames = map[string]string{
-	"TV": "vtable for ", "TT": "VTT for ", "TI": "typeinfo for ", "TS": "typeinfo name for ", "GV": "guard variable for ",
+// specialNames has the words for each code, and what follows it: t is a type, n a
+// name, e an encoding, a a template argument, and o a thunk's offset.
+var specialNames = map[string]struct{ gnu, llvm, operands string }{
+	"TV": {"vtable for ", "", "t"}, "TT": {"VTT for ", "", "t"}, "TI": {"typeinfo for ", "", "t"}, "TS": {"typeinfo name for ", "", "t"},
+	"TH": {"TLS init function for ", "thread-local initialization routine for ", "n"},
+	"TW": {"TLS wrapper function for ", "thread-local wrapper routine for ", "n"},
+	"GV": {"guard variable for ", "", "n"}, "TA": {"template parameter object for ", "", "a"},
+	"Th": {"non-virtual thunk to ", "", "oe"}, "Tv": {"virtual thunk to ", "", "oe"}, "Tc": {"covariant return thunk to ", "", "ooe"},
+	"GA": {"hidden alias for ", "", "e"}, "GTt": {"transaction clone for ", "", "e"}, "GTn": {"non-transaction clone for ", "", "e"},
 }
 
-func (d *demangler) specialName() ref {
+func (d *demangler) specialName() (r ref) {
+	d.enter()
+	defer func() { d.depth-- }()
 	code := d.ahead(2)
-	prefix, ok := specialNames[code]
-	if !ok || !d.thorough() {
-		return d.thunk()
+	switch code {
+	case "TC":
+		d.skip(2)
+		derived := d.typ()
+		d.offset()
+		return d.addExpression("construction vtable for #-in-#", primary, d.typ(), derived)
+	case "GR":
+		d.skip(2)
+		r = d.typeName()
+		prefix := "reference temporary for "
+		if n := d.sequence(); !d.llvm {
+			prefix = "reference temporary #" + strconv.Itoa(n) + " for "
+		}
+		return d.addText(kindPrefixed, prefix, r)
+	case "GT":
+		code = d.ahead(3)
 	}
-	if d.skip(2); code == "GV" {
-		return d.addText(kindPrefixed, prefix, d.typeName())
+	special, ok := specialNames[code]
+	if !ok {
+		return d.fail()
 	}
-	return d.addText(kindPrefixed, prefix, d.typ())
+	if d.skip(1); special.operands != "oe" { // Otherwise the code's second letter belongs to the offset.
+		d.skip(len(code) - 1)
+	}
+	for _, operand := range special.operands {
+		switch operand {
+		case 't':
+			r = d.typ()
+		case 'n':
+			r = d.typeName()
+		case 'e':
+			r = d.encoding(true)
+		case 'a':
+			r = d.templateArg()
+		default:
+			if d.take('v') {
+				d.offset()
+			} else {
+				d.expect('h')
+			}
+			d.offset()
+		}
+	}
+	if d.llvm && special.llvm != "" {
+		return d.addText(kindPrefixed, special.llvm, r)
+	}
+	return d.addText(kindPrefixed, special.gnu, r)
 }
 
-// thunk parses the only special names that stand for code.
-func (d *demangler) thunk() ref {
-	prefix, offsets := "non-virtual thunk to ", 1
-	if strings.HasPrefix(d.rest, "Tv") {
-		prefix, offsets = "virtual thunk to ", 2
-	} else if !strings.HasPrefix(d.rest, "Th") {
-		return d.fail()
-	}
-	d.skip(2)
-	for range offsets {
-		d.take('n')
-		d.number()
-		d.expect('_')
-	}
-	if d.peek(0) == 'T' {
-		return d.fail()
-	}
-	return d.addText(kindPrefixed, prefix, d.encoding(true))
+func (d *demangler) offset() {
+	d.take('n')
+	d.digits()
+	d.expect('_')
 }
 
 // templateOf returns the template that a function's name ends with, if any.
@@ -154,17 +187,23 @@ func (d *demangler) templateOf(name ref) ref {
 	return 0
 }
 
-// structor, in a kindPrefixed node's n, marks a constructor or a destructor.
-const structor = 1
+// The roles of names that have no result type, in a kindPrefixed node's n.
+const (
+	structor = 1 + iota // a constructor or a destructor
+	conversion
+)
 
-func (d *demangler) isStructor(name ref) bool {
+func (d *demangler) role(name ref) int32 {
 	if d.nodes[name].kind == kindScoped {
 		name = d.nodes[name].b
 	}
-	for d.nodes[name].kind == kindTagged {
+	for d.nodes[name].kind == kindTagged || d.nodes[name].kind == kindAttached {
 		name = d.nodes[name].a
 	}
-	return d.nodes[name].kind == kindPrefixed && d.nodes[name].n == structor
+	if d.nodes[name].kind != kindPrefixed {
+		return 0
+	}
+	return d.nodes[name].n
 }
 
 // name also returns the qualifiers of a method.
@@ -177,8 +216,8 @@ func (d *demangler) name() (r ref, q quals) {
 	case c == 'S' && d.peek(1) == 't':
 		r = d.substitution()
 		r = d.add(kindScoped, r, d.unqualifiedName())
-	case c == 'S':
-		if r = d.substitution(); d.peek(0) != 'I' || d.nodes[r].open {
+	case c == 'S' && !d.atModule():
+		if r = d.substitution(); d.peek(0) != 'I' {
 			return d.fail(), 0
 		}
 		return d.template(r), 0
@@ -198,12 +237,19 @@ func (d *demangler) localName() (ref, quals) {
 	d.skip(1)
 	function := d.encoding(true)
 	d.expect('E')
-	if c := d.peek(0); c == 's' || c == 'd' || d.nodes[function].kind == kindPrefixed {
-		return d.fail(), 0
-	}
-	name, q := d.name()
-	if q != 0 && d.nodes[name].kind == kindLocal && !d.thorough() {
-		return d.fail(), 0 // The library leaves these qualifiers in a bare name.
+	var name ref
+	var q quals
+	switch {
+	case d.take('s'):
+		name = d.addText(kindText, "string literal", 0)
+	case d.peek(0) == 'd' && !isLower(d.peek(1)) && !isUpper(d.peek(1)):
+		d.skip(1)
+		if n := d.index(); !d.llvm {
+			function = d.add(kindLocal, function, d.addText(kindText, "{default arg#"+strconv.Itoa(n+1)+"}", 0))
+		}
+		fallthrough
+	default:
+		name, q = d.name()
 	}
 	d.discriminator()
 	d.depth--
@@ -212,9 +258,6 @@ func (d *demangler) localName() (ref, quals) {
 
 func (d *demangler) discriminator() {
 	if !d.take('_') {
-		if isDigit(d.peek(0)) && strings.Trim(d.rest, "0123456789") == "" {
-			d.fail()
-		}
 		return
 	}
 	if long := d.take('_'); d.number() >= 10 && long {
@@ -224,25 +267,26 @@ func (d *demangler) discriminator() {
 
 func (d *demangler) nestedName() (r ref, q quals) {
 	d.skip(1)
+	d.take('H') // The object is an explicit parameter.
 	q = d.qualifiers()
 	q |= d.referenceQualifier()
 	for !d.failed && !d.take('E') {
 		switch c := d.peek(0); {
-		case c == 'S' && r == 0:
+		case c == 'S' && r == 0 && !d.atModule():
 			r = d.substitution()
 			continue
-		case c == 'M' && r != 0 && d.peek(1) == 'U': // the variable that a lambda initialises
+		case c == 'M' && r != 0 && d.peek(1) != 'E': // the variable that a lambda initialises
 			d.skip(1)
 			continue
 		case c == 'T' && r == 0:
 			r = d.templateParam()
-		case c == 'D' && r == 0 && d.thorough():
+		case c == 'D' && r == 0 && d.peek(1) != 'C':
 			r = d.decltype()
 		case c == 'I' && r != 0:
 			r = d.template(r)
 		case r == 0:
 			r = d.unqualifiedName()
-		case c == 'C' || c == 'D':
+		case c == 'C' || c == 'D' && d.peek(1) != 'C':
 			r = d.add(kindScoped, r, d.structorName(r))
 		default:
 			r = d.add(kindScoped, r, d.unqualifiedName())
@@ -263,22 +307,23 @@ func (d *demangler) structorName(class ref) ref {
 	if d.peek(0) == 'D' {
 		prefix = "~"
 	}
-	if !isDigit(d.peek(1)) {
+	d.skip(1)
+	inherited := prefix == "" && d.take('I')
+	if !isDigit(d.peek(0)) {
 		return d.fail()
 	}
-	d.skip(2)
+	if d.skip(1); inherited {
+		d.typ()
+	}
 	for {
 		switch n := &d.nodes[class]; n.kind {
-		case kindTemplate, kindTagged:
+		case kindTemplate, kindTagged, kindAttached:
 			class = n.a
 		case kindScoped, kindLocal:
 			class = n.b
 		case kindText, kindLambda, kindUnnamed:
 			r := d.addText(kindPrefixed, prefix, class)
 			d.nodes[r].n = structor
-			if d.peek(0) == 'B' && strings.Contains(d.rest, "I") && !d.bare && !d.thorough() {
-				return d.fail() // A tagged constructor template has a result, to the library.
-			}
 			return d.abiTags(r)
 		default:
 			return d.fail()
@@ -290,7 +335,7 @@ func (d *demangler) unqualifiedName() (r ref) {
 	switch c := d.peek(0); {
 	case isDigit(c):
 		r = d.addText(kindText, d.identifier(), 0)
-	case c == 'F' && d.thorough(): // a friend that depends on its class's parameters
+	case c == 'F': // a friend that depends on its class's parameters
 		if d.skip(1); d.peek(0) == 'F' {
 			return d.fail()
 		}
@@ -301,19 +346,29 @@ func (d *demangler) unqualifiedName() (r ref) {
 		d.skip(1)
 		r = d.addText(kindText, d.identifier(), 0)
 		d.discriminator()
-	case c == 'U' && d.peek(1) == 'l' && (!d.inSignature || d.thorough()):
+	case c == 'U' && d.peek(1) == 'l':
 		d.skip(2)
-		parameters := d.parameters()
-		d.expect('E')
-		r = d.addNumbered(kindLambda, d.index(), parameters)
+		r = d.lambda()
+	case c == 'W' || d.atModule():
+		return d.moduleMember()
+	case c == 'D' && d.peek(1) == 'C': // a structured binding
+		var names list
+		for d.skip(2); !d.failed && !d.take('E'); {
+			d.push(&names, d.addText(kindText, d.identifier(), 0))
+		}
+		r = d.addExpression("[#]", primary, d.add(kindPack, names.head, 0))
+	case c == 'l' && d.peek(1) == 'i':
+		d.skip(2)
+		r = d.addText(kindPrefixed, `operator"" `+d.identifier(), 0)
 	case c == 'U' && d.peek(1) == 't':
 		d.skip(2)
 		r = d.addNumbered(kindUnnamed, d.index(), 0)
 	case c == 'c' && d.peek(1) == 'v':
 		d.skip(2)
-		if r = d.addText(kindPrefixed, "operator ", d.typ()); d.nodes[r].open || d.peek(0) == 'I' || d.peek(0) == 'B' {
-			return d.fail()
-		}
+		outer := d.inConversion
+		d.inConversion = true
+		r = d.addText(kindPrefixed, "operator ", d.typ())
+		d.nodes[r].n, d.inConversion = conversion, outer
 	default:
 		name := operatorName(d.ahead(2))
 		if name == "" {
@@ -323,6 +378,41 @@ func (d *demangler) unqualifiedName() (r ref) {
 		r = d.addText(kindPrefixed, name, 0)
 	}
 	return d.abiTags(r)
+}
+
+// moduleMember parses a name that is attached to a C++20 module, as in "f@geometry".
+func (d *demangler) moduleMember() ref {
+	var module ref
+	if d.peek(0) == 'S' {
+		module = d.substitution()
+	}
+	for d.take('W') {
+		d.hasModules = true
+		separator := "."
+		if d.take('P') {
+			separator = ":"
+		} else if module == 0 {
+			separator = "@"
+		}
+		module = d.remember(d.addText(kindModule, separator+d.identifier(), module))
+	}
+	if d.bare {
+		return d.unqualifiedName()
+	}
+	return d.add(kindAttached, d.unqualifiedName(), module)
+}
+
+// atModule reports whether a back-reference to a module follows.
+func (d *demangler) atModule() bool {
+	if !d.hasModules || d.peek(0) != 'S' || isLower(d.peek(1)) {
+		return false
+	}
+	rest := d.rest
+	r := d.substitution()
+	if !d.failed {
+		d.rest = rest
+	}
+	return d.nodes[r].kind == kindModule
 }
 
 func (d *demangler) abiTags(r ref) ref {
@@ -341,10 +431,7 @@ func (d *demangler) identifier() (s string) {
 		return ""
 	}
 	s, d.rest = d.rest[:n], d.rest[n:]
-	if strings.HasPrefix(s, "_GLOBAL_") {
-		if !strings.HasPrefix(s, "_GLOBAL__N_") {
-			d.fail()
-		}
+	if strings.HasPrefix(s, "_GLOBAL__N") {
 		return "(anonymous namespace)"
 	}
 	return s
@@ -358,7 +445,10 @@ func operatorName(code string) string {
 		" rMoperator%=, aNoperator&=, oRoperator|=, eOoperator^=, lsoperator<<, rsoperator>>, lSoperator<<=," +
 		" rSoperator>>=, eqoperator==, neoperator!=, ltoperator<, gtoperator>, leoperator<=, geoperator>=," +
 		" ssoperator<=>, ntoperator!, aaoperator&&, oooperator||, ppoperator++, mmoperator--, pmoperator->*," +
-		" ptoperator->, cloperator(), ixoperator[],"
+		" ptoperator->, cloperator(), ixoperator[], awoperator co_await,"
+	if code == "cm" {
+		return "operator,"
+	}
 	i := strings.Index(table, " "+code+"operator")
 	if i < 0 {
 		return ""
@@ -374,9 +464,16 @@ func (d *demangler) substitution() ref {
 		d.skip(1)
 		return d.abbreviation(c)
 	}
-	n := 0
+	if n := d.sequence(); n < len(d.subs) {
+		return d.subs[n]
+	}
+	return d.fail()
+}
+
+// sequence is like index, in base 36.
+func (d *demangler) sequence() (n int) {
 	if d.peek(0) != '_' {
-		for c := d.peek(0); n < len(d.subs) && (isDigit(c) || isUpper(c)); c = d.peek(0) {
+		for c := d.peek(0); n < maxSymbol && (isDigit(c) || isUpper(c)); c = d.peek(0) {
 			if n = n*36 + int(c-'0'); isUpper(c) {
 				n -= 'A' - '9' - 1
 			}
@@ -384,23 +481,29 @@ func (d *demangler) substitution() ref {
 		}
 		n++
 	}
-	if d.expect('_'); n >= len(d.subs) {
-		return d.fail()
-	}
-	return d.subs[n]
+	d.expect('_')
+	return n
 }
 
 func (d *demangler) abbreviation(c byte) ref {
 	std := d.addText(kindText, "std", 0)
 	i := strings.IndexByte("absiod", c)
-	switch next := d.peek(0); {
-	case next == 'B' || i >= 2 && (next == 'C' || next == 'D'):
-		return d.fail() // A constructor spells the class out in full.
-	case c == 't':
+	if c == 't' {
 		return std
-	case i < 0:
+	} else if i < 0 {
 		return d.fail()
 	}
-	names := [...]string{"allocator", "basic_string", "string", "istream", "ostream", "iostream"}
-	return d.add(kindScoped, std, d.addText(kindText, names[i], 0))
+	inStd := func(name string) ref { return d.add(kindScoped, std, d.addText(kindText, name, 0)) }
+	name := [...]string{"allocator", "basic_string", "string", "istream", "ostream", "iostream"}[i]
+	switch next := d.peek(0); {
+	case next == 'B':
+		return d.remember(d.abiTags(inStd(name)))
+	case i < 2 || next != 'C' && next != 'D' || !isDigit(d.peek(1)):
+		return inStd(name)
+	}
+	arguments := "char, std::char_traits<char>" // A constructor spells the class out in full.
+	if c == 's' {
+		arguments += ", std::allocator<char>"
+	}
+	return d.add(kindTemplate, inStd("basic_"+name), d.add(kindCell, d.addText(kindText, arguments, 0), 0))
 }

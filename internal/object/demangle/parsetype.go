@@ -9,14 +9,14 @@ var builtins = [26]string{
 }
 
 func (d *demangler) qualifiers() (q quals) {
+	if d.take('r') {
+		q |= qualRestrict
+	}
 	if d.take('V') {
 		q |= qualVolatile
 	}
 	if d.take('K') {
 		q |= qualConst
-	}
-	if d.peek(0) == 'r' && q == 0 {
-		d.fail() // restrict
 	}
 	return q
 }
@@ -45,7 +45,7 @@ func (d *demangler) typ() ref {
 
 func (d *demangler) compoundType() (r ref) {
 	switch c, next := d.peek(0), d.peek(1); c {
-	case 'V', 'K', 'F':
+	case 'r', 'V', 'K', 'F':
 		r = d.qualifiedType()
 	case 'P':
 		r = d.wrap(kindPointer)
@@ -53,6 +53,11 @@ func (d *demangler) compoundType() (r ref) {
 		r = d.wrap(kindLvalue)
 	case 'O':
 		r = d.wrap(kindRvalue)
+	case 'C', 'G':
+		d.skip(1)
+		r = d.addExpression(map[byte]string{'C': "# _Complex", 'G': "# _Imaginary"}[c], primary, d.typ())
+	case 'U':
+		r = d.vendorQualified()
 	case 'M':
 		d.skip(1)
 		class := d.typ()
@@ -60,44 +65,48 @@ func (d *demangler) compoundType() (r ref) {
 	case 'A':
 		d.skip(1)
 		size, computed := d.digits(), ref(0)
-		if size == "" && d.peek(0) != '_' && d.thorough() {
-			computed = d.anyExpression()
+		if size == "" && d.peek(0) != '_' {
+			computed = d.expression()
 		}
 		d.expect('_')
 		r = d.add(kindArray, d.typ(), computed)
 		d.nodes[r].text = size
 	case 'T':
-		if r = d.templateParam(); d.peek(0) == 'I' {
+		if isLower(next) { // struct, union or enum
+			d.skip(2)
+			r = d.typeName()
+		} else if r = d.templateParam(); d.peek(0) == 'I' && !d.inConversion {
 			r = d.template(d.remember(r))
 		}
 	case 'D':
-		if next|0x20 == 't' && d.thorough() {
+		switch next {
+		case 't', 'T':
 			r = d.decltype()
-		} else if next != 'p' && next != 'o' {
-			return d.extendedBuiltin(next)
-		} else if next == 'o' {
+		case 'o', 'O':
 			r = d.qualifiedType()
-		} else {
+		case 'p':
 			d.skip(1)
 			r = d.wrap(kindExpansion)
+		case 'v':
+			r = d.vector()
+		default:
+			return d.extendedBuiltin(next)
 		}
 	case 'S':
-		if next == 't' {
+		if next == 't' || d.atModule() {
 			r = d.typeName()
-		} else if r = d.substitution(); d.peek(0) == 'I' {
+		} else if r = d.substitution(); d.peek(0) == 'I' && (!d.inConversion || d.nodes[r].kind != kindParam) {
 			r = d.template(r)
 		} else {
 			return r
 		}
 	case 'u': // a compiler's built-in
-		if d.skip(1); !d.thorough() {
-			return d.fail()
-		}
+		d.skip(1)
 		if r = d.addText(kindText, d.identifier(), 0); d.take('I') {
 			r = d.addExpression("#(#)", primary, r, d.add(kindPack, d.argumentList(), 0))
 		}
 	default:
-		if c != 'N' && c != 'Z' && !isDigit(c) {
+		if c != 'N' && c != 'Z' && c != 'W' && c != 'L' && !isDigit(c) {
 			return d.fail()
 		}
 		r = d.typeName()
@@ -114,7 +123,7 @@ func (d *demangler) decltype() ref {
 		return d.fail()
 	}
 	d.skip(2)
-	r := d.addExpression(form, primary, d.anyExpression())
+	r := d.addExpression(form, primary, d.expression())
 	d.expect('E')
 	return r
 }
@@ -122,11 +131,7 @@ func (d *demangler) decltype() ref {
 // wrap parses a letter and the type that it applies to.
 func (d *demangler) wrap(k kind) ref {
 	d.skip(1)
-	inner := d.typ()
-	if isReference(k) && isReference(d.nodes[inner].kind) && !d.thorough() {
-		return d.fail()
-	}
-	return d.add(k, inner, 0)
+	return d.add(k, d.typ(), 0)
 }
 
 func (d *demangler) typeName() ref {
@@ -137,26 +142,64 @@ func (d *demangler) typeName() ref {
 	return r
 }
 
+// vendorQualified parses a type with a qualifier such as an address space.
+func (d *demangler) vendorQualified() ref {
+	if !isDigit(d.peek(1)) {
+		return d.typeName()
+	}
+	d.skip(1)
+	qualifier := d.addText(kindText, d.identifier(), 0)
+	if d.peek(0) == 'I' {
+		qualifier = d.template(qualifier)
+	}
+	// Its qualifiers count as one, for back-references.
+	if c := d.peek(0); c == 'r' || c == 'V' || c == 'K' {
+		return d.addExpression("# #", primary, d.qualifiedType(), qualifier)
+	}
+	return d.addExpression("# #", primary, d.typ(), qualifier)
+}
+
+func (d *demangler) vector() ref {
+	d.skip(2)
+	size := d.addText(kindText, d.digits(), 0)
+	if d.nodes[size].text == "" {
+		d.take('_')
+		size = d.expression()
+	}
+	if d.expect('_'); d.llvm {
+		return d.addExpression("# vector[#]", primary, d.typ(), size)
+	}
+	return d.addExpression("# __vector(#)", primary, d.typ(), size)
+}
+
+var extendedBuiltins = map[byte]string{
+	'a': "auto", 'c': "decltype(auto)", 'u': "char8_t", 's': "char16_t", 'i': "char32_t", 'n': "decltype(nullptr)",
+	'd': "decimal64", 'e': "decimal128", 'f': "decimal32", 'h': "half",
+}
+
 func (d *demangler) extendedBuiltin(letter byte) ref {
 	d.skip(2)
-	switch letter {
-	case 'a':
-		return d.addText(kindText, "auto", 0)
-	case 'c':
-		return d.addText(kindText, "decltype(auto)", 0)
-	case 'u':
-		return d.addText(kindBuiltin, "char8_t", 0)
-	case 's':
-		return d.addText(kindBuiltin, "char16_t", 0)
-	case 'i':
-		return d.addText(kindBuiltin, "char32_t", 0)
-	case 'n':
-		if d.llvm {
-			return d.addText(kindBuiltin, "std::nullptr_t", 0)
+	name := extendedBuiltins[letter]
+	switch {
+	case letter == 'n' && d.llvm:
+		name = "std::nullptr_t"
+	case letter == 'F':
+		if name = "_Float" + d.digits(); d.take('b') {
+			name = "std::bfloat16_t"
+		} else if d.take('x') {
+			name += "x"
+		} else {
+			d.expect('_')
 		}
-		return d.addText(kindBuiltin, "decltype(nullptr)", 0)
+	case letter == 'B' || letter == 'U':
+		if name = "_BitInt(" + d.digits() + ")"; letter == 'U' {
+			name = "unsigned " + name
+		}
+		d.expect('_')
+	case name == "":
+		return d.fail()
 	}
-	return d.fail()
+	return d.addText(kindBuiltin, name, 0)
 }
 
 // qualifiedType parses a type with qualifiers, or a function type with or without.
@@ -166,17 +209,23 @@ func (d *demangler) qualifiedType() ref {
 		d.skip(2)
 		q |= qualNoexcept
 	}
+	var condition ref
+	if d.ahead(2) == "DO" {
+		d.skip(2)
+		condition = d.expression()
+		d.expect('E')
+	}
 	var r ref
 	switch c := d.peek(0); {
 	case c == 'F':
 		d.skip(1)
+		d.take('Y') // extern "C"
 		result := d.typ()
 		r = d.add(kindFunction, result, d.parameters())
 		q |= d.referenceQualifier()
-		if d.expect('E'); q > qualNoexcept {
-			return d.fail() // The library puts noexcept ahead of the others.
-		}
-	case c == 'K' || c == 'V' || q&qualNoexcept != 0:
+		d.expect('E')
+		d.nodes[r].n, d.nodes[r].open = int32(condition), d.nodes[r].open || d.nodes[condition].open
+	case c == 'K' || c == 'V' || q&qualNoexcept != 0 || condition != 0:
 		return d.fail()
 	default:
 		r = d.add(kindQualified, d.typ(), 0)
@@ -206,7 +255,7 @@ func (d *demangler) parameters() ref {
 func (d *demangler) templateParam() ref {
 	start := d.rest
 	d.skip(1)
-	hasLevel := d.thorough() && d.take('L')
+	hasLevel := d.take('L')
 	n := d.index()
 	if hasLevel { // Only constraints tell levels apart, and there it needs no argument.
 		d.index()
@@ -217,7 +266,13 @@ func (d *demangler) templateParam() ref {
 	return r
 }
 
-func (d *demangler) template(name ref) ref { return d.add(kindTemplate, name, d.templateArgs()) }
+func (d *demangler) template(name ref) ref {
+	r := d.add(kindTemplate, name, d.templateArgs())
+	if d.role(name) == conversion { // The parameters in its type are its own.
+		d.nodes[r].open = d.nodes[d.nodes[r].b].open
+	}
+	return r
+}
 
 func (d *demangler) templateArgs() ref {
 	d.skip(1)
@@ -226,81 +281,61 @@ func (d *demangler) templateArgs() ref {
 
 func (d *demangler) argumentList() ref {
 	d.enter()
+	outer := d.inConversion
+	d.inConversion = false
 	var l list
 	for !d.failed && !d.take('E') {
 		if d.atDeclaration() {
-			d.skipDeclaration()
+			d.declaration()
 		}
-		switch d.peek(0) {
-		case 'L':
-			d.push(&l, d.literal())
-		case 'J', 'I':
-			d.push(&l, d.add(kindPack, d.templateArgs(), 0))
-		case 'X':
-			d.skip(1)
-			d.push(&l, d.expression())
-			d.expect('E')
-		default:
-			d.push(&l, d.typ())
-		}
+		d.push(&l, d.templateArg())
 		d.constraint()
 	}
+	d.inConversion = outer
 	d.depth--
 	return l.head
 }
 
+func (d *demangler) templateArg() ref {
+	switch d.peek(0) {
+	case 'L':
+		return d.literal()
+	case 'J', 'I':
+		return d.add(kindPack, d.templateArgs(), 0)
+	case 'X':
+		d.skip(1)
+		r := d.expression()
+		d.expect('E')
+		return r
+	}
+	return d.typ()
+}
+
 func (d *demangler) literal() ref {
-	if d.skip(1); d.thorough() && strings.HasPrefix(d.rest, "_Z") {
+	if d.skip(1); d.ahead(2) == "_Z" || d.peek(0) == 'Z' {
 		return d.external()
 	}
-	if d.thorough() && (strings.HasPrefix(d.rest, "DnE") || strings.HasPrefix(d.rest, "Dn0E")) {
+	if strings.HasPrefix(d.rest, "DnE") || strings.HasPrefix(d.rest, "Dn0E") {
 		_, d.rest, _ = strings.Cut(d.rest, "E")
 		return d.addText(kindText, "nullptr", 0)
 	}
-	if d.peek(0) == 'Z' || d.peek(0) == 'D' {
-		return d.fail()
-	}
 	t, negative := d.typ(), d.take('n')
-	r := d.addText(kindLiteral, d.digits(), t)
-	if d.expect('E'); d.nodes[r].text == "" {
-		return d.fail()
+	n := 0
+	for c := d.peek(n); isDigit(c) || c-'a' < 6; c = d.peek(n) { // A float is in hexadecimal.
+		n++
 	}
-	if negative {
+	r := d.addText(kindLiteral, d.ahead(n), t)
+	d.skip(n)
+	if d.expect('E'); negative {
 		d.nodes[r].n = 1
 	}
 	return r
 }
 
-// expression parses the few that enable_if and std::array make common: a
-// parameter, a literal, an address, Trait<T>::value and its negation.
-func (d *demangler) expression() ref {
-	switch c, next := d.peek(0), d.peek(1); {
-	case d.thorough():
-		return d.anyExpression()
-	case c == 'T':
-		return d.templateParam()
-	case c == 'L':
-		return d.literal()
-	case c == 'n' && next == 't' && d.peek(2) == 's':
-		d.skip(2)
-		return d.addText(kindUnary, "!", d.expression())
-	case strings.HasPrefix(d.rest, "adL_Z"):
-		return d.addressOf()
-	case c == 's' && next == 'r' && (d.peek(2) == 'S' || d.peek(2) == 'T'):
-		d.skip(2)
-		scope := d.typ()
-		r := d.add(kindScoped, scope, d.addText(kindText, d.identifier(), 0))
-		if d.peek(0) != 'E' {
-			return d.fail()
-		}
-		return r
-	}
-	return d.fail()
-}
-
 // external parses the symbol of a function or a variable, as a literal.
 func (d *demangler) external() ref {
-	d.skip(len("_Z"))
+	d.take('_')
+	d.expect('Z')
 	d.enter()
 	r := d.encoding(true)
 	d.expect('E')
@@ -308,21 +343,12 @@ func (d *demangler) external() ref {
 	return r
 }
 
-// addressOf parses "&Class::member".
+// addressOf parses "&Class::member". GNU leaves out the parameters of a function without qualifiers.
 func (d *demangler) addressOf() ref {
 	d.skip(len("adL"))
 	r := d.external()
-	name := r
-	if n := &d.nodes[r]; n.kind == kindEncoding && d.nodes[n.b].quals == 0 {
-		if name = n.a; !d.llvm {
-			r = name
-		}
+	if n := &d.nodes[r]; n.kind == kindEncoding && d.nodes[n.b].quals == 0 && !d.llvm {
+		r = n.a
 	}
-	if d.thorough() {
-		return d.addExpression("&$", unary, r)
-	}
-	if d.nodes[name].kind != kindScoped {
-		return d.fail()
-	}
-	return d.addText(kindUnary, "&", r)
+	return d.addExpression("&$", unary, r)
 }

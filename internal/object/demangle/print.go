@@ -52,7 +52,7 @@ func (d *demangler) printNode(r ref, n *node) {
 		d.print(n.b)
 	case kindTemplate:
 		d.printTemplate(n)
-	case kindPrefixed, kindUnary:
+	case kindPrefixed:
 		d.write(n.text)
 		d.print(n.a)
 	case kindTagged:
@@ -60,6 +60,10 @@ func (d *demangler) printNode(r ref, n *node) {
 		d.write("[abi:")
 		d.write(n.text)
 		d.write("]")
+	case kindModule, kindAttached:
+		d.print(n.a)
+		d.print(n.b)
+		d.write(n.text)
 	case kindLambda, kindUnnamed:
 		d.printUnnamed(n)
 	case kindExpression:
@@ -71,17 +75,19 @@ func (d *demangler) printNode(r ref, n *node) {
 			d.write(n.text)
 		} else if !d.inLambda || n.n < 0 {
 			d.print(d.resolve(r))
-		} else if d.write("auto"); !d.llvm {
-			d.out = strconv.AppendInt(append(d.out, ':'), int64(n.n+1), 10)
+		} else {
+			d.printLambdaParam(int(n.n))
 		}
 	case kindPack:
-		d.printList(n.a, true)
+		d.printList(n.a)
 	case kindExpansion:
 		d.printExpansion(n.a)
 	case kindLiteral:
 		d.printLiteral(n)
 	default:
-		d.printDeclarator(r)
+		if d.printLeft(r, 0) {
+			d.printRight(r)
+		}
 	}
 }
 
@@ -94,19 +100,24 @@ func (d *demangler) printScope(r ref) {
 }
 
 func (d *demangler) printTemplate(n *node) {
-	if d.printScope(n.a); d.last() == '<' && !d.llvm {
+	args := d.args
+	if d.role(n.a) == conversion {
+		d.args = n.b
+	}
+	d.printScope(n.a)
+	if d.args = args; d.last() == '<' && !d.llvm {
 		d.write(" ")
 	}
 	d.write("<")
-	if d.printList(n.b, false); d.last() == '>' && !d.llvm {
+	if d.printList(n.b); d.last() == '>' && !d.llvm {
 		d.write(" ")
 	}
 	d.write(">")
 }
 
 // printList leaves out the packs that are empty.
-func (d *demangler) printList(cell ref, isPack bool) {
-	start, items, empty := len(d.out), 0, 0
+func (d *demangler) printList(cell ref) {
+	start := len(d.out)
 	for ; cell != 0 && !d.failed; cell = d.nodes[cell].b {
 		before := len(d.out)
 		if before > start {
@@ -115,18 +126,13 @@ func (d *demangler) printList(cell ref, isPack bool) {
 		at := len(d.out)
 		if d.print(d.nodes[cell].a); len(d.out) == at {
 			d.out = d.out[:before]
-			empty++
 		}
-		items++
-	}
-	if isPack && empty > 0 && empty < items && !d.thorough() {
-		d.fail() // The library keeps their commas.
 	}
 }
 
 func (d *demangler) printParameters(cell ref) {
 	d.write("(")
-	d.printList(cell, false)
+	d.printList(cell)
 	d.write(")")
 }
 
@@ -144,13 +150,41 @@ func (d *demangler) printUnnamed(n *node) {
 		d.write("'")
 	}
 	if n.kind == kindLambda {
-		outer := d.inLambda
-		d.inLambda = true
+		outer, declared := d.inLambda, d.declared
+		d.inLambda, d.declared = true, n.b
+		for i, cell := 0, n.b; cell != 0; i, cell = i+1, d.nodes[cell].b {
+			if i == 0 {
+				d.write("<")
+			} else {
+				d.write(", ")
+			}
+			d.print(d.nodes[cell].a)
+			d.write(" ")
+			if d.printLambdaParam(i); d.nodes[cell].b == 0 {
+				d.write(">")
+			}
+		}
 		d.printParameters(n.a)
-		d.inLambda = outer
+		d.inLambda, d.declared = outer, declared
 	}
 	if !d.llvm {
 		d.out = append(strconv.AppendInt(append(d.out, '#'), int64(n.n+1), 10), '}')
+	}
+}
+
+// printLambdaParam prints a lambda's n'th template parameter. The mangling keeps no name for it.
+func (d *demangler) printLambdaParam(n int) {
+	cell := d.declared
+	for i := n; i > 0 && cell != 0; i-- {
+		cell = d.nodes[cell].b
+	}
+	switch {
+	case cell != 0:
+		d.write("$T" + strconv.Itoa(n))
+	case d.llvm:
+		d.write("auto")
+	default:
+		d.write("auto:" + strconv.Itoa(n+1))
 	}
 }
 
@@ -164,16 +198,20 @@ func (d *demangler) printEncoding(n *node, enclosing bool) {
 		}
 		d.args, d.inLambda, d.inConstraint, d.pack = d.nodes[t].b, false, false, 0
 	}
+	wraps := false
 	if signature.a != 0 && (!enclosing || d.llvm) {
-		d.printSimpleType(signature.a)
-		d.write(" ")
+		if wraps = d.printLeft(signature.a, 0); !wraps {
+			d.write(" ")
+		}
 	}
 	if d.print(n.a); enclosing && d.bare {
 		d.write("()")
 	} else {
 		d.printParameters(signature.b)
 	}
-	d.printQuals(signature.quals)
+	if d.printQuals(signature.quals); wraps {
+		d.printRight(signature.a)
+	}
 	d.printConstraint(ref(signature.n))
 	d.args, d.inLambda, d.inConstraint, d.pack = args, inLambda, inConstraint, pack
 }
@@ -205,15 +243,11 @@ func (d *demangler) resolve(r ref) ref {
 }
 
 func (d *demangler) printExpansion(pattern ref) {
-	if d.inConstraint {
-		d.print(pattern)
-		d.write("...")
-		return
-	}
 	outer, outerValue := d.pack, d.packValue
 	pack := d.findPack(pattern)
-	if pack == 0 || outer != 0 {
-		d.fail()
+	if pack == 0 {
+		d.print(pattern)
+		d.write("...")
 		return
 	}
 	for cell := d.nodes[pack].a; cell != 0 && !d.failed; cell = d.nodes[cell].b {
@@ -230,7 +264,7 @@ func (d *demangler) printExpansion(pattern ref) {
 
 // findPack returns the first pack that a template parameter under r stands for.
 func (d *demangler) findPack(r ref) ref {
-	for n := &d.nodes[r]; (n.open || n.kind == kindCell) && n.kind != kindExpansion && !d.inLambda && d.step(); n = &d.nodes[n.b] {
+	for n := &d.nodes[r]; (n.open || n.kind == kindCell) && n.kind != kindExpansion && !d.inLambda && !d.inConstraint && d.step(); n = &d.nodes[n.b] {
 		if n.kind == kindParam {
 			if arg := d.argument(n); d.nodes[arg].kind == kindPack {
 				return arg
@@ -260,8 +294,6 @@ func (d *demangler) printLiteral(n *node) {
 		suffix = "ll"
 	case 'y':
 		suffix = "ull"
-	case 'd', 'e', 'f', 'g':
-		d.fail()
 	default:
 		if letter == 'b' && n.n == 0 && (n.text == "0" || n.text == "1") {
 			d.write([...]string{"false", "true"}[n.text[0]-'0'])
@@ -269,7 +301,10 @@ func (d *demangler) printLiteral(n *node) {
 		}
 		d.write("(")
 		d.print(n.a)
-		d.write(")")
+		if d.write(")"); letter >= 'd' && letter <= 'g' { // the bits of a float
+			d.write("[" + n.text + "]")
+			return
+		}
 	}
 	d.write("-"[:n.n])
 	d.write(n.text)

@@ -4,7 +4,7 @@ package demangle
 type declarator struct {
 	base      *node
 	baseRef   ref
-	modifiers [8]modifier
+	modifiers [12]modifier
 	count     int
 }
 
@@ -29,9 +29,6 @@ func (d *demangler) takeApart(t *declarator, r ref) {
 		}
 		switch {
 		case outer.kind == kindQualified && n.kind == kindQualified:
-			if outer.quals != n.quals && outer.quals != qualConst && !d.thorough() {
-				d.fail() // The library keeps them in the order given.
-			}
 			t.modifiers[t.count-1].quals |= n.quals
 		case isReference(outer.kind) && isReference(n.kind):
 			t.modifiers[t.count-1].kind = min(outer.kind, n.kind)
@@ -47,62 +44,74 @@ func (d *demangler) takeApart(t *declarator, r ref) {
 
 func isReference(k kind) bool { return k == kindLvalue || k == kindRvalue }
 
-// printSimpleType prints a type that has no part to the right of a name.
-func (d *demangler) printSimpleType(r ref) {
-	var t declarator
-	if d.takeApart(&t, r); d.failed || t.base.kind == kindFunction || t.base.kind == kindArray || t.base.kind == kindExpansion {
-		d.fail()
+// grouped returns the modifiers that need parentheses around a function or an
+// array, and the qualifiers that are directly on it.
+func (t *declarator) grouped() ([]modifier, quals) {
+	if n := t.count - 1; n >= 0 && t.modifiers[n].kind == kindQualified {
+		return t.modifiers[:n], t.modifiers[n].quals
 	}
-	d.print(r)
+	return t.modifiers[:t.count], 0
 }
 
-func (d *demangler) printDeclarator(r ref) {
+// printLeft prints the part of a type, qualified by q, that goes to the left of a
+// name. It reports whether there is a part to the right.
+func (d *demangler) printLeft(r ref, q quals) bool {
 	var t declarator
-	if d.takeApart(&t, r); d.failed {
-		return
+	if q != 0 {
+		t.modifiers[0], t.count = modifier{kind: kindQualified, quals: q}, 1
 	}
-	base, modifiers := t.base, t.modifiers[:t.count]
-	var own quals // directly on the base
-	if n := t.count - 1; n >= 0 && modifiers[n].kind == kindQualified {
-		own, modifiers = modifiers[n].quals, modifiers[:n]
+	if d.takeApart(&t, r); !d.step() {
+		return false
 	}
-	switch base.kind {
-	case kindFunction:
-		if own != 0 {
-			d.fail()
-		}
-		d.printSimpleType(base.a)
-		d.write(" ")
-		d.printGrouped(modifiers)
-		d.printParameters(base.b)
-		d.printQuals(base.quals)
-	case kindArray:
-		if d.nodes[d.resolve(base.a)].kind == kindQualified && own != 0 {
-			d.fail()
-		}
-		d.printSimpleType(base.a)
-		if d.printQuals(own); len(modifiers) > 0 {
-			d.write(" ")
-		}
-		d.printGrouped(modifiers)
-		d.write(" [")
-		d.write(base.text)
-		d.print(base.b)
-		d.write("]")
-	case kindExpansion:
-		d.fail()
-	default:
+	if t.base.kind != kindFunction && t.base.kind != kindArray {
 		d.print(t.baseRef)
 		d.printModifiers(t.modifiers[:t.count])
+		return false
 	}
-}
-
-func (d *demangler) printGrouped(modifiers []modifier) {
+	d.depth++
+	modifiers, own := t.grouped()
+	if t.base.kind == kindFunction {
+		if !d.printLeft(t.base.a, 0) {
+			d.write(" ")
+		}
+	} else if d.printLeft(t.base.a, own); len(modifiers) > 0 {
+		d.write(" ")
+	}
 	if len(modifiers) > 0 {
 		d.write("(")
 		d.printModifiers(modifiers)
+	}
+	d.depth--
+	return true
+}
+
+func (d *demangler) printRight(r ref) {
+	var t declarator
+	if d.takeApart(&t, r); !d.step() || t.base.kind != kindFunction && t.base.kind != kindArray {
+		return
+	}
+	d.depth++
+	if modifiers, _ := t.grouped(); len(modifiers) > 0 {
 		d.write(")")
 	}
+	if t.base.kind == kindFunction {
+		d.printParameters(t.base.b)
+		if d.printQuals(t.base.quals); t.base.n != 0 {
+			d.write(" noexcept(")
+			d.print(ref(t.base.n))
+			d.write(")")
+		}
+	} else {
+		if d.last() != ']' {
+			d.write(" ")
+		}
+		d.write("[")
+		d.write(t.base.text)
+		d.print(t.base.b)
+		d.write("]")
+	}
+	d.printRight(t.base.a)
+	d.depth--
 }
 
 func (d *demangler) printModifiers(modifiers []modifier) {
@@ -127,7 +136,7 @@ func (d *demangler) printModifiers(modifiers []modifier) {
 }
 
 func (d *demangler) printQuals(q quals) {
-	for i, word := range [...]string{" const", " volatile", " &", " &&", " noexcept"} {
+	for i, word := range [...]string{" const", " volatile", " restrict", " &", " &&", " noexcept"} {
 		if q&(1<<i) != 0 {
 			d.write(word)
 		}

@@ -1,12 +1,12 @@
 package demangle
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
-// This file, parse*.go and print*.go are a fast path for the part of the Itanium
-// C++ ABI's grammar (section 5.1) that nearly all symbols use. It allocates only
-// its result, and tests hold it equal to the library. On anything else it tries
-// again as each compiler would have meant it, with expressions and constraints,
-// where the library makes mistakes. The library gets what is left.
+// This file, parse*.go and print*.go read the Itanium C++ ABI's grammar (section
+// 5.1). They allocate little but the result.
 
 // ref is the index of a node. 0 means none.
 type ref int32
@@ -21,11 +21,13 @@ const (
 	kindTemplate               // a<list b>
 	kindPrefixed               // text a
 	kindTagged                 // a[abi:text]
-	kindLambda                 // the n'th closure type, with parameters in list a
+	kindModule                 // a, then text
+	kindAttached               // a, in module b
+	kindLambda                 // the n'th closure type, with parameters in list a, and template parameters declared in list b
 	kindUnnamed                // the n'th unnamed type
 	kindExpression             // the form text, with the operands in list a; n is its precedence
 	kindEncoding               // function a, with the signature b
-	kindFunction               // returns a, takes list b; quals; n is the ref of its constraint
+	kindFunction               // returns a, takes list b; quals; n is the ref of its constraint or, in a type, of noexcept's condition
 	kindQualified              // a with quals
 	kindPointer                // a*
 	kindLvalue                 // a&
@@ -36,7 +38,6 @@ const (
 	kindPack                   // list a
 	kindExpansion              // a, once for each element of the pack in it
 	kindLiteral                // text, of type a; negative if n is 1
-	kindUnary                  // the operator text, applied to a
 	kindCell                   // a, then list b
 )
 
@@ -46,6 +47,7 @@ type quals uint8
 const (
 	qualConst quals = 1 << iota
 	qualVolatile
+	qualRestrict
 	qualLvalue
 	qualRvalue
 	qualNoexcept
@@ -73,30 +75,32 @@ type style struct {
 type compiler uint8
 
 const (
-	anyCompiler compiler = iota // Only what the library reads in the same way is taken.
-	gcc
+	gcc compiler = iota
 	clang
 )
 
-// maxDepth bounds recursion in the fast path.
+// maxDepth bounds recursion.
 const maxDepth = 200
 
 // demangler parses one symbol into nodes, and prints them.
 type demangler struct {
 	style
-	compiler compiler
-	failed   bool
-	depth    int
-	nodes    []node
+	compiler  compiler
+	ambiguous bool // the other compiler would mean something else by a part of the symbol
+	failed    bool
+	depth     int
+	nodes     []node
 
-	rest        string // of the symbol
-	subs        []ref  // what S_, S0_, ... stand for
-	inSignature bool   // of a function template
+	rest         string // of the symbol
+	subs         []ref  // what S_, S0_, ... stand for
+	hasModules   bool
+	inConversion bool // in an operator's type, where template arguments are the operator's
 
 	out          []byte
 	steps        int
 	args         ref  // the list that template parameters index
 	inLambda     bool // where they are "auto" instead
+	declared     ref  // or those in this list, which the lambda declares
 	inConstraint bool // where they stay as they are mangled
 	pack         ref  // being expanded
 	packValue    ref  // its current element
@@ -104,13 +108,29 @@ type demangler struct {
 
 var demanglers = sync.Pool{New: func() any { return new(demangler) }}
 
-// viaOwnParser demangles a symbol that starts with _Z, or reports false.
-func viaOwnParser(symbol string, s style, c compiler) (string, bool) {
+// itanium demangles a symbol that starts with _Z. It reports false if that is
+// malformed, or means one thing from gcc and another from clang.
+func itanium(symbol string, s style) (string, bool) {
 	d := demanglers.Get().(*demangler)
 	defer demanglers.Put(d)
+	name := d.demangle(symbol, s, gcc, !s.bare)
+	if !d.ambiguous {
+		return name, name != ""
+	}
+	if s.bare { // It takes the whole symbol to show that the compiler was guessed wrong.
+		name = d.demangle(symbol, s, gcc, true)
+	}
+	other := d.demangle(symbol, s, clang, true)
+	if name != "" && other != "" && name != other {
+		return "", false
+	}
+	name = cmp.Or(name, other)
+	return name, name != ""
+}
+
+// demangle returns "" on failure. Unless whole is set, it stops ahead of the signature.
+func (d *demangler) demangle(symbol string, s style, c compiler, whole bool) string {
 	*d = demangler{style: s, compiler: c, rest: symbol[2:], nodes: append(d.nodes[:0], node{}), subs: d.subs[:0], out: d.out[:0]}
-	// It takes the whole symbol to show that the compiler was guessed wrong.
-	whole := !s.bare || d.thorough()
 	root := d.encoding(whole)
 	switch n := &d.nodes[root]; {
 	case d.failed:
@@ -129,13 +149,10 @@ func viaOwnParser(symbol string, s style, c compiler) (string, bool) {
 		d.printClones()
 	}
 	if d.failed {
-		return "", false
+		return ""
 	}
-	return string(d.out), true
+	return string(d.out)
 }
-
-// thorough reports that this is the second try, which need not equal the library.
-func (d *demangler) thorough() bool { return d.compiler != anyCompiler }
 
 // fail gives up. With no input left, every loop of the parser ends.
 func (d *demangler) fail() ref {
