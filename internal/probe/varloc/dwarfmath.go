@@ -122,7 +122,7 @@ func unlessNarrow(result, x, count *plan.Expr, signed bool) *plan.Expr {
 	}
 	small := plan.Binary(plan.OpLtU, x.Plus(reach), plan.Const(2*reach))
 	doubtful := plan.Binary(plan.OpAnd, small, plan.Binary(plan.OpNe, x, x.Extend(narrow, signed)))
-	return plan.Select(doubtful, plan.Unavailable(plan.Uncertain), result)
+	return plan.Select(doubtful, plan.Unavailable(narrowShift), result)
 }
 
 func unary(o dwarfop.Op, v operand) *plan.Expr {

@@ -55,7 +55,7 @@ func (f *Frame) locationIn(env environment, die debuginfo.DIE) Location {
 	location := die.Attr(dwarf.AttrLocation)
 	if !location.Valid() {
 		if known := die.Inherited(dwarf.AttrConstValue); f.isPartialConstant(die, known) {
-			return Missing(plan.Uncertain)
+			return Missing(partialConstant)
 		} else if known.Valid() {
 			return constantValue(known)
 		}
@@ -65,8 +65,7 @@ func (f *Frame) locationIn(env environment, die debuginfo.DIE) Location {
 	}
 	expr, everywhere := f.locationHere(location)
 	p := f.lowWordOnly(f.evaluate(env, expr, location.Unit()), expr, die)
-	f.dropDoubtful(p, description{f.Types().Of(die.Type()), location, expr, everywhere, die.Tag() == dwarf.TagFormalParameter})
-	return p
+	return f.applyQuirks(&description{f.Types().Of(die.Type()), location, dwarfop.Of(expr, location.Unit()), everywhere, die.Tag() == dwarf.TagFormalParameter, p})
 }
 
 func constantValue(v debuginfo.Value) Location {

@@ -1,6 +1,7 @@
 package varloc
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -131,4 +132,20 @@ func (f *Frame) Describe(o Object) string {
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+// leafAt returns the number or pointer that holds a byte of a value, and which of its bytes that is.
+func leafAt(t *types.Type, offset int64) (*types.Type, int64) {
+	for range types.MaxNesting {
+		holder := slices.IndexFunc(t.Members(), func(m types.Member) bool { return m.Offset/8 <= offset && offset < m.Offset/8+m.Type.Size })
+		switch {
+		case holder >= 0:
+			t, offset = t.Members()[holder].Type, offset-t.Members()[holder].Offset/8
+		case t.Kind == types.Array && t.Elem().Size > 0:
+			t, offset = t.Elem(), offset%t.Elem().Size
+		default:
+			return t, offset
+		}
+	}
+	return t, offset
 }
