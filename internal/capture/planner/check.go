@@ -21,6 +21,8 @@ type Image struct {
 	Objects []proc.Object
 	// Where names the objects in a message, as in "./srv or its libraries".
 	Where string
+	// Copied, unless nil, returns the files of which a running process has only a copy of the code.
+	Copied func() []proc.Object
 }
 
 // Predict returns the image of a command that has yet to run. name is the
@@ -123,6 +125,12 @@ func (pl *Planner) Check(images []Image) error {
 				objects = append(slices.Clone(objects), named.file.Object)
 			}
 			in, notIn, failed := pl.find(probe, objects)
+			if image.Copied != nil && (len(in) == 0 || !objects[0].Main || pl.paths[probe] != nil) {
+				if copied, _, _ := pl.find(probe, image.Copied()); len(copied) > 0 {
+					return p.Blame(fmt.Errorf("pid %d runs a copy of the code of %s, such as one on huge pages, where probes cannot fire\n"+
+						"  start the program without the option that moves its code", image.PID, copied[0].Object.Path))
+				}
+			}
 			failures = append(failures, failed...)
 			found, searched, where = append(found, in...), append(searched, notIn...), append(where, image.Where)
 		}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/agent"
@@ -111,8 +112,10 @@ func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process
 	objectsOf func(*proc.Process) ([]proc.Object, error),
 ) ([]planner.Image, error) {
 	if pl.Resolve.Target == nil {
-		pl.Resolve.Target = plantarget.Uprobe{ShadowStack: c.hasShadowStack()}
+		pl.Resolve.Target = plantarget.HostUprobe(c.hasShadowStack())
 	}
+	startup := &pl.Resolve.Startup
+	startup.Settings = os.Environ()
 	var images []planner.Image
 	for _, target := range targets {
 		objects, err := objectsOf(target)
@@ -122,7 +125,11 @@ func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process
 		if len(objects) == 0 {
 			return nil, fmt.Errorf("%s has no program that can be probed; is it a kernel thread?", target)
 		}
-		images = append(images, planner.Image{PID: target.PID, Objects: objects, Where: target.String() + " or its libraries"})
+		copied := sync.OnceValue(func() []proc.Object { return target.CopiedObjects(pl.Files, objects) })
+		images = append(images, planner.Image{PID: target.PID, Objects: objects, Where: target.String() + " or its libraries", Copied: copied})
+		if objects[0].Main {
+			startup.Running = append(startup.Running, objects[0].Path)
+		}
 	}
 	if len(targets) == 0 {
 		find := func() (planner.Image, error) { return pl.Everything(c.All) }
@@ -133,7 +140,9 @@ func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process
 		if err != nil {
 			return nil, err
 		}
-		images = append(images, image)
+		if images = append(images, image); len(c.Command) > 0 {
+			startup.Executable, startup.Settings = image.Objects[0].Path, slices.Concat(c.Env, c.Command)
+		}
 	}
 	return images, pl.Check(images)
 }

@@ -20,6 +20,8 @@ type Target interface {
 type Cost struct {
 	Class string // the engine's word for it
 	Rank  Rank
+	// Trap says that the site is a breakpoint, which is fatal in a copy of the code.
+	Trap bool
 }
 
 // Rank orders the costs of one engine.

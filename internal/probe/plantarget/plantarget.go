@@ -4,7 +4,10 @@ package plantarget
 
 import (
 	"debug/elf"
+	"fmt"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
@@ -32,12 +35,31 @@ func (InProcess) HasReturnProbe() bool { return false }
 type Uprobe struct {
 	// ShadowStack says that the program has one.
 	ShadowStack bool
+	// Kernel is the major and minor number of the release. If it is zero, sites
+	// are safe on every kernel.
+	Kernel [2]int
+}
+
+// HostUprobe describes the running kernel. What a kernel makes of a nop cannot
+// be tried without risk, so its release decides.
+func HostUprobe(shadowStack bool) Uprobe {
+	u := Uprobe{ShadowStack: shadowStack}
+	var host unix.Utsname
+	_ = unix.Uname(&host) // It cannot fail.
+	if _, err := fmt.Sscanf(unix.ByteSliceToString(host.Release[:]), "%d.%d", &u.Kernel[0], &u.Kernel[1]); err != nil {
+		u.Kernel = [2]int{}
+	}
+	return u
+}
+
+func (u Uprobe) since(major, minor int) bool {
+	return slices.Compare(u.Kernel[:], []int{major, minor}) >= 0
 }
 
 // The kernel emulates a few instructions, at a quarter of the cost of stepping over one.
 var (
-	emulated = plan.Cost{Class: "emulated", Rank: plan.Cheap}
-	stepped  = plan.Cost{Class: "stepped", Rank: plan.Costly}
+	emulated = plan.Cost{Class: "emulated", Rank: plan.Cheap, Trap: true}
+	stepped  = plan.Cost{Class: "stepped", Rank: plan.Costly, Trap: true}
 )
 
 // CanRead allows what the kernel saves at a trap, which leaves out the vector registers.

@@ -46,3 +46,22 @@ func TestARM64Classes(t *testing.T) {
 		"refused":  {"retaa", "autiasp", "svc #0", "ldar x0, [x1]", "brk #1"},
 	})
 }
+
+func TestLongNopsByKernel(t *testing.T) {
+	const five, prefixed, ten = ".byte 0x0f,0x1f,0x44,0,0", ".byte 0x66,0x0f,0x1f,0x40,0", ".byte 0x66,0x2e,0x0f,0x1f,0x84,0,0,0,0,0"
+	for kernel, classes := range map[[2]int]map[string][]string{
+		{}:      {"refused": {five, prefixed, ten}},
+		{6, 17}: {"emulated": {five, prefixed}, "refused": {ten}},
+		{6, 18}: {"refused": {five, prefixed, ten}, "emulated": {"nopl 1(%rax)"}},
+		{7, 1}:  {"refused": {five, prefixed, ten}},
+		{7, 2}:  {"emulated": {five, prefixed, ten}},
+	} {
+		checkClasses(t, Uprobe{Kernel: kernel}, addr.AMD64, classes)
+	}
+	text, _ := isatest.Assemble(t, addr.AMD64, ten)
+	across := text.At(isatest.Origin)
+	across.Addr = 0x1ff7
+	if _, refused := (Uprobe{Kernel: [2]int{7, 2}}).Cost(addr.AMD64, across); refused == "" {
+		t.Error("a ten-byte nop across two pages is accepted")
+	}
+}

@@ -20,6 +20,12 @@ func (u Uprobe) amd64(in isa.Inst) (emulates bool, refused string) {
 	op := e.Rest[0]
 	_, conditional := isa.ConditionCode(in)
 	switch direct := in.Flow.IsDirect() || op == 0xe8; {
+	case in.Padding && len(in.Bytes) == 5 && !u.since(7, 2) && (u.since(6, 18) || u.Kernel[0] == 0):
+		// The call overwrites the red zone, and a forked child lacks its trampoline
+		// (commits 554ba38456da and d9a48e77f6fe).
+		refused = "Linux 6.18 to 7.1 turn a probed five-byte nop into a call, which corrupts the stack"
+	case u.since(7, 2) && isOptimizedNop(in):
+		return true, ""
 	case direct && e.Has(0x66):
 		refused = "the kernel cannot probe a jump or call with an operand-size prefix"
 	case e.Has(0xf0):
@@ -37,6 +43,13 @@ func (u Uprobe) amd64(in isa.Inst) (emulates bool, refused string) {
 	}
 	push := op&0xf8 == 0x50 && len(e.Prefixes) == 0 && (e.REX == 0 || e.REX == 0x41)
 	return push || conditional || in.Flow == isa.Jump || op == 0xe8 || in.Padding && e.REX == 0, refused
+}
+
+// isOptimizedNop recognizes the ten-byte nop that the kernel replaces by a call
+// that skips the red zone. Across a page boundary, it refuses its segment prefix.
+func isOptimizedNop(in isa.Inst) bool {
+	const length, page = 10, 4096
+	return len(in.Bytes) == length && string(in.Bytes[:5]) == "\x66\x2e\x0f\x1f\x84" && in.Addr%page <= page-length
 }
 
 // isPrivileged reports whether the kernel refuses a one-byte opcode: port input

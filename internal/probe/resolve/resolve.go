@@ -31,6 +31,8 @@ var ErrNotFound = locspec.ErrNotFound
 type Options struct {
 	Target plan.Target
 	Limits eval.Limits
+	// Startup decides which code the program will check or copy. It must be the same for all plans.
+	Startup module.Startup
 	// FastReturns asks for the target's return probe, if it has one.
 	FastReturns bool
 	// Durations makes a probe on a function a %return probe wherever it can be one.
@@ -52,6 +54,7 @@ type Resolver struct {
 	found  map[*spec.Probe]answer
 	// interior holds, sorted, the places of the probes in found that are not entries.
 	interior []addr.Linked
+	checked  func() []module.CheckedRange
 }
 
 type answer struct {
@@ -159,6 +162,9 @@ const maxNotes = 8
 
 func (r *Resolver) newPlanner(p *spec.Probe, o Options) *planner {
 	o.FastReturns = o.FastReturns && o.Target.HasReturnProbe()
+	if r.checked == nil {
+		r.checked = sync.OnceValue(func() []module.CheckedRange { return r.module.CheckedCode(o.Startup) })
+	}
 	return &planner{
 		Resolver: r, probe: p, options: o, notes: map[string]bool{},
 		values: fetch.NewPlanner(p, r.module, o.Limits, o.Target),

@@ -58,6 +58,15 @@ func (pl *planner) addUSDT(at *locspec.Place) error {
 		return err
 	}
 	hit := plan.Hit{Start: pl.start(at, values), Kind: event.USDT}
+	if why := pl.refused(in); why != "" {
+		// Nothing has changed at the next instruction, if only the nop leads there.
+		body, next := pl.finder.BodyAt(at.PC), pl.finder.Text.At(in.Next())
+		if body == nil || !body.Contains(next.Addr) || len(body.JumpsTo(next.Addr)) > 0 || pl.refused(next) != "" ||
+			!pl.newRun(at, body).onlyWayTo(next.Addr, NewDrift(pl.finder.Text.Set, false)) {
+			return refusal(why)
+		}
+		in = next
+	}
 	pl.put(&hit.Site, in)
 	if at.Semaphore != 0 {
 		var ok bool
@@ -124,7 +133,7 @@ func (pl *planner) task(a addr.Linked) (id, stackTop *plan.Expr) {
 }
 
 // cost says what a site on an instruction costs, or else why none may go there.
-func (pl *planner) cost(in isa.Inst) (_ plan.Cost, refused string) {
+func (pl *planner) cost(in isa.Inst) (cost plan.Cost, refused string) {
 	switch {
 	case in.Flow == isa.Undecodable:
 		refused = "the instruction cannot be decoded"
@@ -133,9 +142,14 @@ func (pl *planner) cost(in isa.Inst) (_ plan.Cost, refused string) {
 	case pl.finder.Text.Relocated && len(in.Bytes) > 8 && !in.Padding: // It has room for an address.
 		refused = "the loader may change this instruction, and a probe would run it as it is in the file"
 	default:
-		return pl.options.Target.Cost(pl.plan.Arch, in)
+		cost, refused = pl.options.Target.Cost(pl.plan.Arch, in)
 	}
-	return plan.Cost{}, refused
+	for _, r := range pl.checked() {
+		if r.Contains(in.Addr) && (cost.Trap || !r.Copied) {
+			refused = r.Reason
+		}
+	}
+	return cost, refused
 }
 
 func (pl *planner) refused(in isa.Inst) string {
