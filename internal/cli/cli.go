@@ -47,7 +47,7 @@ var commands = map[string]command{}
 // Main runs the command line in args, which starts with the program's name,
 // and returns the exit status.
 func Main(args []string) int {
-	env := &env{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	env := &env{stdin: os.Stdin, stdout: stream{os.Stdout}, stderr: stream{os.Stderr}}
 	name, args := chooseCommand(args)
 	cmd, ok := commands[name]
 	switch {

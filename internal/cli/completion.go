@@ -4,6 +4,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -61,7 +62,7 @@ func complete(env *env, args []string) error {
 			fmt.Fprintln(&out, word[kept:])
 		}
 	}
-	_, err := env.stdout.WriteString(out.String())
+	_, err := io.WriteString(env.stdout, out.String())
 	return err
 }
 

@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"runtime/debug"
 
-	"golang.org/x/term"
-
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/format/ctf"
@@ -85,7 +83,7 @@ func (c *convertCmd) check(env *env) error {
 		return usageError{errors.New("--weight is only for --to folded")}
 	case c.Output == "" || c.Output == "-" && c.To == "ctf":
 		return usageError{errors.New("-o needs a name")}
-	case c.Output == "-" && c.To != "folded" && term.IsTerminal(int(env.stdout.Fd())):
+	case c.Output == "-" && c.To != "folded" && env.stdout.isTerminal():
 		return usageError{fmt.Errorf("%s is not text, and standard output is a terminal; name a file", c.To)}
 	}
 	for _, path := range c.Traces {
@@ -149,8 +147,9 @@ func (c *convertCmd) export(env *env, out *safefile.Draft) (event.Writer, error)
 		if err != nil {
 			return nil, err
 		}
+		trace.several = len(c.Traces) > 1
 		w.Begin(trace.Info())
-		if err := cmp.Or(c.copy(env, w, trace), trace.Close()); err != nil {
+		if err := cmp.Or(trace.copyTo(w.Write), trace.Close()); err != nil {
 			return nil, err
 		}
 	}
@@ -168,7 +167,7 @@ func (c *convertCmd) rewrite(env *env, out *safefile.Draft) (event.Writer, error
 	if err != nil {
 		return nil, err
 	}
-	return w, cmp.Or(c.copy(env, w, trace), w.Close())
+	return w, cmp.Or(trace.copyTo(w.Write), w.Close())
 }
 
 func (c *convertCmd) tracerWriter(out *safefile.Draft, trace *namedTrace) (event.Writer, error) {
@@ -193,18 +192,4 @@ func (c *convertCmd) tracerWriter(out *safefile.Draft, trace *namedTrace) (event
 	w := tracedat.NewWriter(out.File, trace.Info())
 	w.Describe = trace.names.Describe
 	return w, nil
-}
-
-// copy gives w a trace's events, and prints its Notes.
-func (c *convertCmd) copy(env *env, w event.Writer, trace *namedTrace) error {
-	return trace.copyTo(func(e *event.Event) error {
-		if e.Kind == event.Note {
-			if len(c.Traces) > 1 {
-				env.note(severity(e) + trace.file.Name + ": " + e.Text)
-			} else {
-				env.note(severity(e) + e.Text)
-			}
-		}
-		return w.Write(e)
-	})
 }

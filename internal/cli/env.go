@@ -6,6 +6,10 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/text"
 )
@@ -13,8 +17,25 @@ import (
 // env is where a command reads and prints. Results go to stdout, and
 // everything else to stderr through note.
 type env struct {
-	stdin, stdout, stderr *os.File
+	stdin          *os.File
+	stdout, stderr stream
 }
+
+// stream is an output that other processes share. Its Write waits for room even
+// after one of them has set O_NONBLOCK, as node does.
+type stream struct{ file *os.File }
+
+func (s stream) Write(p []byte) (done int, err error) {
+	for {
+		n, err := s.file.Write(p[done:])
+		if done += n; !errors.Is(err, unix.EAGAIN) {
+			return done, err
+		}
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.file.Fd()), Events: unix.POLLOUT}}, -1) // The next write tells of any failure.
+	}
+}
+
+func (s stream) isTerminal() bool { return term.IsTerminal(int(s.file.Fd())) }
 
 // note prints a message to stderr in one write, after "sonde: ". It may have
 // several lines, and may quote a file or a traced program: it is escaped.
@@ -32,8 +53,8 @@ func (e *env) note(message string) {
 // newDraft starts the file at path, which may mean standard output.
 func (e *env) newDraft(path string) (*safefile.Draft, error) {
 	info, err := os.Stat(path)
-	if stdout, _ := e.stdout.Stat(); path == "-" || err == nil && os.SameFile(info, stdout) {
-		return &safefile.Draft{File: e.stdout}, nil
+	if stdout, _ := e.stdout.file.Stat(); path == "-" || err == nil && os.SameFile(info, stdout) {
+		return &safefile.Draft{File: e.stdout.file}, nil
 	}
 	return safefile.NewDraft(path)
 }
@@ -48,10 +69,18 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
+// errInterrupted makes sonde die of SIGINT, as its command did. A shell ends a
+// loop or a script only for that, and not for the status 130.
+var errInterrupted = errors.New("interrupted")
+
 // fail prints err, if there is one, and returns the exit status for it.
 func (e *env) fail(err error, failure, usage int) int {
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, errInterrupted) {
+		launch.Raise(unix.SIGINT)
+		return 128 + int(unix.SIGINT) // The first process of a pid namespace survives it.
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)

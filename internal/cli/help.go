@@ -119,7 +119,7 @@ func dialectHelp(name string) (string, error) {
 	defer r.Close()
 	go func() {
 		defer w.Close()
-		_ = commands[name].dialect(&env{stdout: w, stderr: w}, []string{"--help"}) // Only its text is wanted.
+		_ = commands[name].dialect(&env{stdout: stream{w}, stderr: stream{w}}, []string{"--help"}) // Only its text is wanted.
 	}()
 	help, err := io.ReadAll(r)
 	return strings.TrimSpace(string(help)), err

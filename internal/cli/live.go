@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/record"
@@ -32,6 +35,7 @@ type liveRun struct {
 	limit   uint64
 	session *record.Session
 
+	now        event.Time // of the latest event
 	seen, lost uint64
 	events     uint64 // those seen that were selected
 	limited    bool   // the limit was reached
@@ -40,11 +44,12 @@ type liveRun struct {
 
 // runLive records what the flags ask for. config has what only the command knows.
 func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to destination) error {
-	notes := newNoteQueue(env)
+	notes := &noteQueue{env: env}
 	defer notes.flush()
 	if err := f.configure(env, &config, notes.add); err != nil {
 		return err
 	}
+	config.Note = notes.addAndStore
 	var err error
 	if f.DryRun {
 		err = dryRun(env, config, asJSON)
@@ -70,15 +75,18 @@ func dryRun(env *env, config record.Config, asJSON bool) error {
 	return printPlans(env, config.Probes, plans, asJSON)
 }
 
-func (r *liveRun) run(to destination) (err error) {
-	if r.session, err = openSession(r.config); err != nil {
+func (r *liveRun) run(to destination) error {
+	relay, err := openSession(r.config)
+	if err != nil {
 		return err
 	}
+	r.session = relay.session
 	defer r.session.Close()
 	if err := to.prepare(); err != nil {
 		return err
 	}
-	handleSignals(r.session, len(r.config.Command) > 0)
+	relay.start()
+	defer relay.witness.Close()
 	r.notes.add(fmt.Sprintf("tracing %s in %s", r.subject(), r.session.Scope()))
 	r.notes.flush()
 	if err := r.session.Start(); err != nil {
@@ -99,18 +107,17 @@ func (r *liveRun) run(to destination) (err error) {
 	r.session.Stop()
 	status := r.session.Wait()
 	totals := r.session.Totals()
-	for _, warning := range totals.Unarmed {
-		r.notes.add("warning: " + warning)
-	}
-	r.notes.add(r.summary(totals, where, status))
-	// A command that could not start, or was killed, may never have got to its calls.
-	if failure == nil && totals.Futile != nil && status <= statusTraceFailed {
+	r.notes.flush()
+	r.env.note(r.summary(totals, where, status))
+	switch {
+	case failure != nil:
+		return exitStatus(statusTraceFailed)
+	case status.Signal == syscall.SIGINT:
+		return errInterrupted
+	case totals.Futile != nil && status.Code <= statusTraceFailed: // One that could not start, or was killed, may never have got to its calls.
 		return totals.Futile
 	}
-	if failure != nil {
-		return exitStatus(statusTraceFailed)
-	}
-	return exitStatus(status)
+	return exitStatus(status.Code)
 }
 
 // subject says what is traced.
@@ -137,8 +144,10 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 	named := symbolicate.NewReader(r.session, symbolicate.Options{Module: r.config.Modules})
 	defer named.Close()
 	err = r.copy(w, named)
-	if r.cutShort = err != nil; r.cutShort || r.limited {
-		go r.session.Stop() // The last write may block.
+	r.session.Stop() // First, since the last write may block.
+	if r.cutShort = err != nil; !r.cutShort {
+		r.noteOmissions(r.session.Totals())
+		err = r.notes.writeStored(w, r.now)
 	}
 	if closeErr := w.Close(); err == nil {
 		err = closeErr
@@ -158,19 +167,48 @@ func (r *liveRun) copy(w event.Writer, from event.Reader) error {
 		} else if err != nil {
 			return err
 		}
-		if err := w.Write(&e); err != nil {
-			return err
-		}
-		switch {
+		switch r.now = e.Time; {
 		case e.Kind == event.Batch:
 			r.seen += uint64(len(e.Calls.List))
 		case e.Kind == event.Lost:
 			r.lost += e.Count
+		case e.Kind == event.Note:
+			r.notes.add(severity(&e) + e.Text)
+		case e.Kind == event.Tick:
+			if err := r.notes.writeStored(w, r.now); err != nil {
+				return err
+			}
 		case e.Kind.Visible(e.Flags):
 			r.seen++
 		}
+		if err := event.Write(w, &e); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// noteOmissions stores what only the end of a recording tells of the calls that it missed.
+func (r *liveRun) noteOmissions(totals record.Totals) {
+	for _, warning := range totals.Unarmed {
+		r.notes.addAndStore("warning: " + warning)
+	}
+	for _, omission := range omissions(totals) {
+		r.notes.store("warning: " + omission)
+	}
+	if totals.LeftOver > 0 {
+		r.notes.store(fmt.Sprintf("warning: the command left %d of its children to run on untraced", totals.LeftOver))
+	}
+}
+
+func omissions(totals record.Totals) (parts []string) {
+	if totals.Unknown > 0 {
+		parts = append(parts, fmt.Sprintf("%d left out because their condition could not be read", totals.Unknown))
+	}
+	if totals.Late > 0 {
+		parts = append(parts, fmt.Sprintf("%d armed late (calls just after a fork, exec or dlopen may be missing; see --hold)", totals.Late))
+	}
+	return parts
 }
 
 func (r *liveRun) count(e *event.Event) {
@@ -198,31 +236,27 @@ func (w *watched) WriteBatch(batch *event.Event) error {
 	return event.WriteBatch(w.Writer, batch)
 }
 
-func (r *liveRun) summary(totals record.Totals, where string, status int) string {
+func (r *liveRun) summary(totals record.Totals, where string, status launch.Status) string {
 	lost := r.lost
 	if !r.limited { // What is lost after the limit was not asked for.
 		lost = max(lost, totals.Lost)
 	}
 	parts := []string{counted(r.events, "event"), fmt.Sprintf("%d lost", lost)}
-	for _, extra := range []struct {
-		count uint64
-		text  string
-	}{
-		{r.seen - r.events, "not selected"},
-		{totals.Unknown, "left out because their condition could not be read"},
-		{totals.Unwound, "ended with no return"},
-		{uint64(totals.Late), "armed late (calls just after a fork, exec or dlopen may be missing; see --hold)"},
-	} {
-		if extra.count > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", extra.count, extra.text))
-		}
+	if r.seen > r.events && !r.cutShort {
+		parts = append(parts, fmt.Sprintf("%d not selected", r.seen-r.events))
 	}
-	line := strings.Join(parts, ", ") + where
+	if totals.Unwound > 0 {
+		parts = append(parts, fmt.Sprintf("%d ended with no return", totals.Unwound))
+	}
+	line := strings.Join(append(parts, omissions(totals)...), ", ") + where
 	if len(r.config.Command) == 0 {
 		return line
 	}
 	name := r.config.Command[0]
-	line += fmt.Sprintf("; %s exited %d", name[strings.LastIndexByte(name, '/')+1:], status)
+	line += fmt.Sprintf("; %s exited %d", name[strings.LastIndexByte(name, '/')+1:], status.Code)
+	if status.Signal != 0 {
+		line += fmt.Sprintf(", killed by %s", cmp.Or(unix.SignalName(status.Signal), status.Signal.String()))
+	}
 	if totals.LeftOver > 0 {
 		line += fmt.Sprintf(", leaving %d of its children to run on untraced", totals.LeftOver)
 	}
@@ -234,35 +268,4 @@ func counted(n uint64, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// noteQueue prints notes on a goroutine of its own. They come from code that
-// has a process paused, which a blocked terminal must not keep waiting.
-type noteQueue struct {
-	env  *env
-	jobs chan func()
-}
-
-func newNoteQueue(env *env) *noteQueue {
-	q := &noteQueue{env: env, jobs: make(chan func(), 2048)}
-	go func() {
-		for job := range q.jobs {
-			job()
-		}
-	}()
-	return q
-}
-
-func (q *noteQueue) add(message string) {
-	select {
-	case q.jobs <- func() { q.env.note(message) }:
-	default: // No one has read the last few thousand.
-	}
-}
-
-// flush waits until the notes so far are printed.
-func (q *noteQueue) flush() {
-	done := make(chan struct{})
-	q.jobs <- func() { close(done) }
-	<-done
 }

@@ -182,9 +182,7 @@ func readHistory(env *env, path string, history *addrspace.History, visit func(*
 		return nil, err
 	}
 	err = trace.copyTo(func(e *event.Event) error {
-		if e.Kind == event.Note {
-			env.note(severity(e) + e.Text)
-		} else if err := history.Apply(e); err != nil {
+		if err := history.Apply(e); err != nil {
 			return fmt.Errorf("%s: %w", trace.file.Name, err)
 		}
 		visit(e)

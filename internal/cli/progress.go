@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"github.com/sonde-trace/sonde/internal/core/text"
 )
@@ -20,7 +19,7 @@ type progress struct {
 }
 
 func (e *env) newProgress(label string) *progress {
-	return &progress{env: e, label: label, started: time.Now(), hidden: !term.IsTerminal(int(e.stderr.Fd()))}
+	return &progress{env: e, label: label, started: time.Now(), hidden: !e.stderr.isTerminal()}
 }
 
 // update records that done bytes of total are finished; total is -1 if unknown.

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"os"
 
-	"golang.org/x/term"
-
 	"github.com/sonde-trace/sonde/internal/capture/record"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
@@ -49,7 +47,7 @@ type traceOutput struct {
 
 func (t *traceOutput) prepare() error {
 	if t.path == "-" {
-		if t.file = t.env.stdout; term.IsTerminal(int(t.file.Fd())) {
+		if t.file = t.env.stdout.file; t.env.stdout.isTerminal() {
 			return errors.New("a trace is not text\n  send stdout to a file or a pipe, or use `sonde trace`")
 		}
 		return nil
@@ -75,11 +73,11 @@ func (t *traceOutput) open(info *event.Info, count func(*event.Event)) (event.Wr
 			return nil, err
 		}
 	}
-	w, err := tracefile.NewWriter(t.file, info)
+	w, err := tracefile.NewWriter(stream{t.file}, info)
 	if err != nil {
 		return nil, err
 	}
-	return &notePrinter{&watched{w, count}, t.env}, nil
+	return &watched{w, count}, nil
 }
 
 func (t *traceOutput) close() (string, error) {

@@ -8,8 +8,6 @@ import (
 	"reflect"
 	"slices"
 
-	"golang.org/x/term"
-
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
 	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
@@ -45,7 +43,7 @@ func (c *reportCmd) run(env *env) error {
 	}
 	defer trace.Close()
 	if c.Info {
-		view := &notePrinter{newInfoView(env.stdout, trace.Info(), c.View.JSON), env}
+		view := newInfoView(env.stdout, trace.Info(), c.View.JSON)
 		return cmp.Or(trace.copyTo(view.Write), view.Close())
 	}
 	if own, ok := trace.source.(*tracefile.Reader); ok && c.View.Top && !c.View.Stack && len(c.View.PID) == 0 {
@@ -64,7 +62,7 @@ func (c *reportCmd) run(env *env) error {
 		view = &absenceWatch{Writer: view, env: env, stacks: c.View.Stack, pids: slices.Clone(c.View.PID)}
 	}
 	// Even after a failure, a table shows what was read.
-	return cmp.Or(trace.copyTo(view.Write), view.Close())
+	return cmp.Or(trace.copyTo(func(e *event.Event) error { return event.Write(view, e) }), view.Close())
 }
 
 // absenceWatch says what the flags ask for that the trace turns out not to have.
@@ -99,6 +97,6 @@ func (w *absenceWatch) Close() error {
 
 // isFile reports whether standard output goes to neither a terminal nor a pager.
 func isFile(env *env) bool {
-	info, err := env.stdout.Stat()
-	return err == nil && info.Mode()&fs.ModeNamedPipe == 0 && !term.IsTerminal(int(env.stdout.Fd()))
+	info, err := env.stdout.file.Stat()
+	return err == nil && info.Mode()&fs.ModeNamedPipe == 0 && !env.stdout.isTerminal()
 }

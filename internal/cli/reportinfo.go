@@ -23,6 +23,8 @@ type infoView struct {
 	Probes  []string `json:"probes,omitempty"`
 	Events  uint64   `json:"events"`
 	Lost    uint64   `json:"lost"`
+	// Warnings say what else may be missing.
+	Warnings []string `json:"warnings,omitempty"`
 	// From and To are the times of the first event and the last.
 	From *event.Time `json:"from_ns,omitempty"`
 	To   *event.Time `json:"to_ns,omitempty"`
@@ -45,6 +47,8 @@ func newInfoView(out io.Writer, i *event.Info, asJSON bool) *infoView {
 func (v *infoView) Write(e *event.Event) error {
 	if e.Kind == event.Lost {
 		v.Lost += e.Count
+	} else if e.Flags&event.Warning != 0 && len(v.Warnings) < maxNotes {
+		v.Warnings = append(v.Warnings, e.Text)
 	} else if line.Shown(e) {
 		if v.Events++; v.From == nil {
 			v.From, v.To = new(e.Time), new(e.Time)
@@ -79,6 +83,9 @@ func (v *infoView) Close() error {
 	}
 	add("events", events)
 	add("lost", strconv.FormatUint(v.Lost, 10))
+	if n := len(v.Warnings); n > 0 {
+		add("missed", "see the "+counted(uint64(n), "warning")+" above")
+	}
 	_, err := v.out.Write(lines)
 	return err
 }

@@ -3,6 +3,8 @@ package cli
 import (
 	"os"
 	"os/signal"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/launch"
+	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/record"
 )
 
@@ -17,17 +20,38 @@ import (
 // recording over. The one that ended the command may reach sonde only then.
 const lastChance = 5 * time.Second
 
-// handleSignals keeps sonde alive through the signals that end a program, so
-// that it can finish its output. A launched command is theirs to end; otherwise
-// they stop the recording.
-func handleSignals(session *record.Session, launched bool) {
+// endingSignals end a program that does not handle them.
+var endingSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP}
+
+// signalRelay keeps sonde alive through the signals that end a program, so that
+// it can finish its output. A command gets each signal once, as it would in
+// sonde's place. With no command, those signals stop the recording.
+type signalRelay struct {
+	session *record.Session
+	command *launch.Child // or nil
+	over    atomic.Bool   // only the output is left
+
+	witness launch.Witness
+	mu      sync.Mutex
+	toGroup proc.Signals // sent to the whole group, and yet to be served
+}
+
+func (r *signalRelay) start() {
 	// A write to a closed pipe then fails, instead of killing sonde.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	ending := make(chan os.Signal, 1)
-	signal.Notify(ending, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
-	catch(ending, syscall.SIGHUP)
-	go endWith(session, launched, ending)
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+	catch(signals, syscall.SIGHUP)
+	if r.command != nil {
+		signal.Notify(signals, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGCONT)
+		r.witness.Take()
+		go func() {
+			r.command.Wait()
+			r.over.Store(true)
+		}()
+	}
+	go r.serve(signals)
 }
 
 // catch leaves alone the signals that sonde was told to ignore, as by nohup.
@@ -39,81 +63,63 @@ func catch(to chan<- os.Signal, signals ...syscall.Signal) {
 	}
 }
 
-// openSession opens a recording whose processes never wait for a sonde that job
-// control has stopped.
-func openSession(config record.Config) (*record.Session, error) {
-	stopping := make(chan os.Signal, 1)
-	config.Arming = func() { catch(stopping, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU) }
-	session, err := record.Open(config)
-	if err != nil {
-		return nil, err
-	}
-	go stopWith(session, stopping)
-	return session, nil
-}
-
-func endWith(session *record.Session, launched bool, signals <-chan os.Signal) {
-	var over atomic.Bool
-	if launched {
-		go func() {
-			session.Wait()
-			over.Store(true)
-		}()
-	}
-	for sig := range signals {
-		switch sig := sig.(syscall.Signal); {
-		case over.Load():
-			// Only the output is left, and it may be blocked for good.
-			time.AfterFunc(lastChance, func() { os.Exit(128 + int(sig)) })
-		case launched:
-			go session.Relay(sig)
+func (r *signalRelay) serve(signals <-chan os.Signal) {
+	// timeout(1) and systemd signal sonde first, and the others a moment later.
+	const moment = 30 * time.Millisecond
+	var lastToGroup [64]time.Time
+	for received := range signals {
+		sig := received.(syscall.Signal)
+		switch {
+		case r.over.Load():
+			if slices.Contains(endingSignals, received) { // The output may be blocked for good.
+				time.AfterFunc(lastChance, func() { os.Exit(128 + int(sig)) })
+			}
+		case r.command == nil:
+			r.over.Store(true)
+			go r.session.Stop()
 		default:
-			over.Store(true)
-			go session.Stop()
+			// Signals of one kind merge in the witness, so one sighting covers a burst.
+			toGroup := time.Since(lastToGroup[sig]) < moment
+			if !toGroup {
+				time.Sleep(moment)
+			}
+			if r.sentToGroup(sig) {
+				toGroup, lastToGroup[sig] = true, time.Now()
+			}
+			r.pass(sig, toGroup)
 		}
 	}
 }
 
-// stopWith stops sonde when its job stops, since it is sonde that the shell
-// watches. A command may also stop in its own time, after it has tidied the
-// terminal or with no signal to its group.
-func stopWith(session *record.Session, signals <-chan os.Signal) {
-	const interval, handlerTime = 50 * time.Millisecond, 2 * time.Second
-	terminal, _ := os.Open("/dev/tty")
-	var signaled time.Time
-	wasStopped := false
-	for {
-		var check <-chan time.Time
-		if terminal != nil || time.Since(signaled) < handlerTime {
-			check = time.After(interval)
-		}
-		stop := syscall.SIGTSTP
-		select {
-		case sig := <-signals:
-			// SIGTTOU may be for sonde's own output, which cannot go on otherwise.
-			stop, signaled, wasStopped = sig.(syscall.Signal), time.Now(), false
-			if stop != syscall.SIGTTOU && !session.StopsFor(stop) {
-				continue
-			}
-		case <-check:
-			stopped := (time.Since(signaled) < handlerTime || inForeground(terminal)) && session.CommandStopped()
-			if !stopped || wasStopped {
-				wasStopped = stopped
-				continue
-			}
-		}
-		session.Suspend(func() {
-			launch.StopSelf(stop)
-			select {
-			case <-signals: // It is from before the stop.
-			default:
-			}
-		})
-		signaled, wasStopped = time.Time{}, true
+// sentToGroup reports whether sonde's process group got a signal since this was last asked.
+func (r *signalRelay) sentToGroup(sig syscall.Signal) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pending, ok := r.witness.Take()
+	if !ok { // Assume that only the terminal and the shell signal the group.
+		return sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGWINCH || sig == syscall.SIGCONT
 	}
+	if pending.Has(syscall.SIGTSTP) || pending.Has(syscall.SIGTTIN) || pending.Has(syscall.SIGTTOU) {
+		pending |= 1 << (syscall.SIGCONT - 1) // A stop discards a pending SIGCONT.
+	}
+	pending |= r.toGroup
+	r.toGroup = pending &^ (1 << (sig - 1))
+	return pending.Has(sig)
 }
 
-func inForeground(terminal *os.File) bool {
-	group, err := unix.IoctlGetUint32(int(terminal.Fd()), unix.TIOCGPGRP)
-	return err == nil && int(group) == unix.Getpgrp()
+// pass gives the command a signal that sonde got, unless it got it too.
+func (r *signalRelay) pass(sig syscall.Signal, toGroup bool) {
+	group, err := unix.Getpgid(int(r.command.PID))
+	switch own := unix.Getpgrp(); {
+	case err != nil:
+	case !toGroup:
+		r.command.Signal(sig)
+	case group == int(r.command.PID) && own == os.Getpid():
+		// The command has made a group of its own, as a shell does. In sonde's
+		// place it would have led this one, and so have stayed in it.
+		if sig == syscall.SIGCONT {
+			passTerminal(group)
+		}
+		_ = unix.Kill(-group, sig) // It fails only after the end.
+	}
 }

@@ -29,7 +29,7 @@ func (c *traceCmd) run(env *env) error {
 		config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = v.Only, v.Skip, v.MaxDepth
 		v.Only, v.Skip, v.MaxDepth = nil, nil, 0
 	}
-	return c.runLive(env, config, c.Views.JSON, &viewOutput{env: env, views: &c.Views, path: c.Output, file: env.stdout})
+	return c.runLive(env, config, c.Views.JSON, &viewOutput{env: env, views: &c.Views, path: c.Output, file: env.stdout.file})
 }
 
 // viewOutput prints events, to stdout unless it has a path.
@@ -54,16 +54,16 @@ func (v *viewOutput) prepare() error {
 }
 
 func (v *viewOutput) open(_ *event.Info, count func(*event.Event)) (event.Writer, error) {
-	counted := &watched{v.views.view(v.env, v.file), func(e *event.Event) {
+	counted := &watched{v.views.view(v.env, stream{v.file}), func(e *event.Event) {
 		if v.views.Slower == 0 || e.Duration > v.views.Slower {
 			count(e)
 		}
 	}}
-	return &notePrinter{view.Select(counted, v.views.selection()), v.env}, nil
+	return view.Select(counted, v.views.selection()), nil
 }
 
 func (v *viewOutput) close() (string, error) {
-	if v.file == v.env.stdout {
+	if v.file == v.env.stdout.file {
 		return "", nil
 	}
 	return "", v.file.Close()

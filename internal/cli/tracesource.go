@@ -20,6 +20,8 @@ type namedTrace struct {
 	names    *symbolicate.Reader // nil until addNames
 	progress *progress
 	reads    uint
+	env      *env
+	several  bool // it is one of several, so its notes name it
 }
 
 // openTrace opens a trace whose events come with names.
@@ -43,7 +45,7 @@ func openRawTrace(env *env, path string) (*namedTrace, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &namedTrace{file: file, source: file.Source, progress: env.newProgress("reading " + file.Name)}, nil
+	return &namedTrace{env: env, file: file, source: file.Source, progress: env.newProgress("reading " + file.Name)}, nil
 }
 
 func (t *namedTrace) addNames(o symbolicate.Options) {
@@ -68,7 +70,7 @@ func (t *namedTrace) Read(e *event.Event) error {
 	return fmt.Errorf("%s: %w", t.file.Name, err)
 }
 
-// copyTo gives write every event that is left.
+// copyTo gives write every event that is left, and prints the Notes.
 func (t *namedTrace) copyTo(write func(*event.Event) error) error {
 	var e event.Event
 	for {
@@ -77,6 +79,11 @@ func (t *namedTrace) copyTo(write func(*event.Event) error) error {
 				return nil
 			}
 			return err
+		}
+		if e.Kind == event.Note && t.several {
+			t.env.note(severity(&e) + t.file.Name + ": " + e.Text)
+		} else if e.Kind == event.Note {
+			t.env.note(severity(&e) + e.Text)
 		}
 		if err := write(&e); err != nil {
 			return err

@@ -118,30 +118,6 @@ func (v *viewFlags) view(env *env, out io.Writer) event.Writer {
 	return view.Lines(out, o)
 }
 
-// notePrinter prints the Notes that pass through it. It also takes batches.
-type notePrinter struct {
-	event.Writer
-	env *env
-}
-
-// severity returns the words that go before a Note's text.
-func severity(note *event.Event) string {
-	if note.Flags&event.Damage != 0 {
-		return "warning: "
-	}
-	return "note: "
-}
-
-func (p *notePrinter) Write(e *event.Event) error {
-	if e.Kind == event.Batch {
-		return event.WriteBatch(p.Writer, e)
-	}
-	if e.Kind == event.Note {
-		p.env.note(severity(e) + e.Text)
-	}
-	return p.Writer.Write(e)
-}
-
 // reportViewFlags adds what only a recorded trace allows.
 type reportViewFlags struct {
 	viewFlags
@@ -198,5 +174,5 @@ func (r *reportViewFlags) writer(env *env, out io.Writer, info *event.Info) (w e
 	}
 	selection := r.selection()
 	selection.PIDs, selection.From, selection.Until = r.PID, r.From.first, r.Until.last
-	return &notePrinter{view.Select(w, selection), env}, nil
+	return view.Select(w, selection), nil
 }

@@ -42,7 +42,7 @@ func TestSignalsReachTheCommandOnce(t *testing.T) {
 	for _, mode := range []string{"--hold", "--no-hold"} {
 		sonde, pid := b.launch(mode, "work(n)", "--", "./prog")
 		sonde.Await("waiting")
-		want := 2
+		want := 3
 		for _, send := range []struct {
 			to  int
 			sig syscall.Signal
@@ -51,11 +51,8 @@ func TestSignalsReachTheCommandOnce(t *testing.T) {
 			sonde.Await("caught")
 		}
 		time.Sleep(400 * time.Millisecond) // Time for a second copy.
-		if mode == "--hold" {
-			want++
-			sonde.Signal(syscall.SIGINT)
-			sonde.Await("caught")
-		}
+		sonde.Signal(syscall.SIGINT)
+		sonde.Await("caught")
 		sonde.Stdin.Close()
 		if r := sonde.Finish(); r.Status != want {
 			t.Errorf("%s: the command caught %d signals, want %d\n%s", mode, r.Status, want, r.Stderr)

@@ -35,8 +35,6 @@ type Handler interface {
 	// Trapped reports a thread that has met a breakpoint at an address. If that is
 	// now mended, the thread runs the instruction there instead of getting SIGTRAP.
 	Trapped(tid int32, at addr.Runtime) (mended bool)
-	// Signaled reports a signal on its way to a thread.
-	Signaled(tid int32, sig unix.Signal)
 	// Stopped reports that job control has stopped a thread, or let it go on.
 	Stopped(tid int32, stopped bool)
 	// Ended reports a thread's end, before the holder collects its status: for

@@ -71,7 +71,6 @@ func (h *Holder) deliver(tid int32, sig unix.Signal) {
 			return
 		}
 	}
-	h.handler.Signaled(tid, sig)
 	restartEndlessWait(tid)
 	_ = ptrace(unix.PTRACE_CONT, tid, uintptr(sig))
 }

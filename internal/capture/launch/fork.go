@@ -2,7 +2,6 @@ package launch
 
 import (
 	"errors"
-	"runtime"
 	"syscall"
 	"unsafe"
 
@@ -43,19 +42,14 @@ func fork(c Command, parentEnd, childEnd int) (int32, error) {
 		r.inherit = append(r.inherit, f.Fd())
 	}
 
-	// No Go signal handler may run in the child.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var all, before unix.Sigset_t
-	all.Val[0] = ^all.Val[0]
-	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
-		return 0, err
-	}
-	pid, errno := r.run()
-	err := unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
-	if errno != 0 {
-		return 0, errno
-	}
+	var pid uintptr
+	err := withSignalsBlocked(func() error { // No Go signal handler may run in the child.
+		var errno syscall.Errno
+		if pid, errno = r.run(); errno != 0 {
+			return errno
+		}
+		return nil
+	})
 	return int32(pid), err
 }
 

@@ -104,7 +104,7 @@ type Child struct {
 	// at end of file. A failed exec sends its error number back.
 	socket *os.File
 	pidfd  *os.File
-	reaped func() int
+	reaped func() Status
 }
 
 // Start makes the process, which waits for [Child.Release] or [Child.Abort].
@@ -157,9 +157,16 @@ func (c *Child) Signal(sig syscall.Signal) {
 	_ = unix.PidfdSendSignal(int(c.pidfd.Fd()), sig, nil, 0) // It fails only after the end.
 }
 
-// Wait waits for the child to end, and returns its exit status, or 128+N after
-// signal N. Any number of goroutines may call it.
-func (c *Child) Wait() int {
+// Status says how a command ended.
+type Status struct {
+	// Code is what a shell would give: the exit status, or 128+N after signal N.
+	Code int
+	// Signal is the signal that ended it, or 0.
+	Signal syscall.Signal
+}
+
+// Wait waits for the child to end. Any number of goroutines may call it.
+func (c *Child) Wait() Status {
 	// wait4 alone would also take the stops that are meant for a tracer.
 	for {
 		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(c.pidfd.Fd()), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
@@ -168,15 +175,15 @@ func (c *Child) Wait() int {
 	}
 }
 
-func (c *Child) reap() int {
+func (c *Child) reap() Status {
 	var status unix.WaitStatus
 	for {
-		if _, err := unix.Wait4(int(c.PID), &status, 0, nil); !errors.Is(err, unix.EINTR) {
+		if _, err := unix.Wait4(int(c.PID), &status, 0, nil); !errors.Is(err, unix.EINTR) && (err != nil || !status.Stopped()) {
 			break
 		}
 	}
 	if status.Signaled() {
-		return 128 + int(status.Signal())
+		return Status{128 + int(status.Signal()), status.Signal()}
 	}
-	return status.ExitStatus()
+	return Status{Code: status.ExitStatus()}
 }

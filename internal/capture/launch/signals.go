@@ -66,10 +66,9 @@ func readVariable[T any](self *elffile.File, name string, into *T) {
 // WasIgnored reports whether sonde was started with a signal ignored.
 func WasIgnored(sig unix.Signal) bool { return initial().handlers[sig] == sigIgnore }
 
-// StopSelf stops sonde as a job-control signal that it has caught would have,
-// and returns when sonde is continued. Package signal has no way to give such a
-// signal its default action back.
-func StopSelf(sig unix.Signal) {
+// Raise gives sonde a signal with its default action: sonde dies, or stops until
+// it is continued. Package signal has no way to give a signal that action back.
+func Raise(sig unix.Signal) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	caught := swapAction(sig, &sigaction{})

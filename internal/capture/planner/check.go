@@ -1,8 +1,10 @@
 package planner
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/locate"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
@@ -146,12 +149,38 @@ func (pl *Planner) Check(images []Image) error {
 			return notFound(p, strings.Join(where, ", "), searched)
 		case pl.misses[probe] != nil:
 			return pl.misses[probe]
+		case pl.meansLines(probe, images):
+			return p.Blame(fmt.Errorf("'%s': %s is a function, and a probe takes one of its lines, as in '%[2]s:3'\n"+
+				"  `sonde lines` lists them; for a library that is loaded later, write '%[2]s.so:*'", p.Text, p.Object))
 		case p.Object == pl.Object && p.Object != "*" && pl.paths[probe] == nil && len(loader.Installed(p.Object)) == 0:
 			return fmt.Errorf("-x %s is not a file, nor a library that is loaded or installed\n  give its path; for a library loaded later, write '%[1]s:%s'",
 				p.Object, p.Location.Name)
 		}
 	}
 	return nil
+}
+
+// meansLines reports whether a probe NAME:*, which matches no object so far, is
+// perf's spelling of every line of a function.
+func (pl *Planner) meansLines(probe int, images []Image) bool {
+	p := pl.Probes[probe]
+	function, err := spec.Parse(p.Object + "()")
+	if err != nil || p.Location.Name != "*" || function.Location.Glob || pl.paths[probe] != nil || len(loader.Installed(p.Object)) > 0 {
+		return false
+	}
+	if _, err := exec.LookPath(p.Object); err == nil { // A child may run it.
+		return false
+	}
+	for _, image := range images {
+		for i := range image.Objects {
+			if f, err := pl.Open(&image.Objects[i]); err == nil {
+				if _, err := f.resolver.Plan(function, pl.Resolve); !errors.Is(err, resolve.ErrNotFound) {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 func noExecutable(p *spec.Probe) error {

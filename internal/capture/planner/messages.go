@@ -22,7 +22,9 @@ func (pl *Planner) Say(message string) {
 	}
 	if !pl.said[message] && len(pl.said) < maxMessages {
 		pl.said[message] = true
-		pl.Note(message)
+		if pl.Note(message); len(pl.said) == maxMessages {
+			pl.Note("warning: there are more notes and warnings like these, which are left out")
+		}
 	}
 }
 

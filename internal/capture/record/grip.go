@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/attach"
-	"github.com/sonde-trace/sonde/internal/capture/clock"
 	"github.com/sonde-trace/sonde/internal/capture/hold"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
@@ -25,8 +24,6 @@ type grip struct {
 	holder atomic.Pointer[hold.Holder]
 	// commandStopped says that job control has stopped the held command.
 	commandStopped atomic.Bool
-	// delivered has, for each signal, when a held thread last got it.
-	delivered [65]atomic.Int64
 }
 
 // handler passes the holder's pauses to the armer.
@@ -34,8 +31,6 @@ type handler struct {
 	*attach.Armer
 	grip *grip
 }
-
-func (h handler) Signaled(_ int32, sig unix.Signal) { h.grip.delivered[sig].Store(clock.Now()) }
 
 func (h handler) Stopped(tid int32, stopped bool) {
 	if child := h.grip.session.child; child != nil && child.PID == tid {

@@ -361,11 +361,10 @@ func (s *Session) Totals() Totals {
 	return t
 }
 
-// Wait waits for the command, and returns its exit status, or 128+N after
-// signal N. With no command it returns 0.
-func (s *Session) Wait() int {
+// Wait waits for the command, if there is one.
+func (s *Session) Wait() launch.Status {
 	if s.child == nil {
-		return 0
+		return launch.Status{}
 	}
 	return s.child.Wait()
 }

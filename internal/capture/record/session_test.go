@@ -88,7 +88,7 @@ func TestRecordingWithNoProbesNeedsNoPrivileges(t *testing.T) {
 			t.Errorf("there was no %v event", kind)
 		}
 	}
-	if s.Wait() != 5 || !errors.Is(err, io.EOF) {
+	if s.Wait().Code != 5 || !errors.Is(err, io.EOF) {
 		t.Errorf("the command exited %d; the events ended with %v", s.Wait(), err)
 	}
 }

@@ -2,11 +2,10 @@ package record
 
 import (
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/capture/clock"
+	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 )
 
@@ -56,26 +55,5 @@ func (s *Session) StopsFor(sig unix.Signal) bool {
 	return !ok || status.Stopped || !(status.Caught | status.Ignored).Has(sig)
 }
 
-// Relay passes a signal that sonde was just sent on to the command, unless the
-// command got it too, as it does from a terminal. Only the hold can tell. Without
-// it, the signals of the keyboard are not passed on, and the others are.
-func (s *Session) Relay(sig unix.Signal) {
-	const window = 200 * time.Millisecond
-	since := clock.Now() - int64(window)
-	fromKeyboard := sig == unix.SIGINT || sig == unix.SIGQUIT
-	for range 10 {
-		time.Sleep(window / 4)
-		status, ok := s.commandStatus()
-		visible := s.grip.holder.Load() != nil && status.Traced && !status.Blocked.Has(sig)
-		switch {
-		case !ok, s.grip.delivered[sig].Load() > since, !visible && fromKeyboard:
-			return
-		case !status.Trapped && !status.Pending.Has(sig):
-			s.child.Signal(sig)
-			return
-		}
-	}
-	if !fromKeyboard {
-		s.child.Signal(sig)
-	}
-}
+// Command returns the command's process, or nil.
+func (s *Session) Command() *launch.Child { return s.child }

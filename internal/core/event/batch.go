@@ -60,6 +60,14 @@ type BatchWriter interface {
 	WriteBatch(batch *Event) error
 }
 
+// Write gives any writer an event, which may be a batch.
+func Write(w Writer, e *Event) error {
+	if e.Kind == Batch {
+		return WriteBatch(w, e)
+	}
+	return w.Write(e)
+}
+
 // WriteBatch gives a batch to any writer.
 func WriteBatch(w Writer, batch *Event) error {
 	if quick, ok := w.(BatchWriter); ok {

@@ -88,8 +88,9 @@ const (
 	Snapshot
 	// Untimed marks a Return whose start was not seen, so that it has no Duration.
 	Untimed
-	// Damage marks a Note that says that part of a trace cannot be read.
-	Damage
+	// Warning marks a Note that says that events may be missing: the recording
+	// did not see them, or part of the trace cannot be read.
+	Warning
 	// OpenCalls says that Callers has a pair for each instrumented call that is
 	// open, innermost first: the function, and its return address or else 0. There
 	// are at most MaxOpenCalls pairs. Package symbolicate clears it, so it is never stored.

@@ -66,6 +66,10 @@ func NewFolderDraft(path string) (*Draft, error) {
 	if err != nil {
 		return nil, d.Finish(err)
 	}
+	// Whoever can write beside it may have put another folder in its place.
+	if names, _ := d.File.Readdirnames(1); len(names) == 0 {
+		giveToSudoUser(d.File)
+	}
 	return d, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -110,8 +111,13 @@ func (o *Output) CheckWritable() error {
 	return o.explain(unix.Faccessat(o.dir, ".", unix.W_OK, unix.AT_EACCESS))
 }
 
-// Truncate opens the file as a shell's > does.
+// Truncate opens the file as a shell's > does. One that exists keeps its owner and mode.
 func (o *Output) Truncate() (*os.File, error) {
+	if _, _, ok := sudoUser(); ok && !o.Special {
+		if file, err := o.create(o.dir, o.name); !errors.Is(err, unix.EEXIST) {
+			return file, err
+		}
+	}
 	return o.open(o.dir, o.name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|o.noFollow(), 0o666)
 }
 
@@ -123,8 +129,30 @@ func (o *Output) Rotate() (*os.File, error) {
 	return o.create(o.dir, o.name)
 }
 
+// create makes a new private file, and so never follows a link.
 func (o *Output) create(dir int, name string) (*os.File, error) {
-	return o.open(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	file, err := o.open(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if err == nil {
+		giveToSudoUser(file)
+	}
+	return file, err
+}
+
+// sudoUser returns the user for whom sudo made this process root, if it did.
+func sudoUser() (uid, gid int, ok bool) {
+	user, userErr := strconv.ParseUint(os.Getenv("SUDO_UID"), 10, 32)
+	group, groupErr := strconv.ParseUint(os.Getenv("SUDO_GID"), 10, 32)
+	if groupErr != nil {
+		return int(user), -1, userErr == nil && os.Geteuid() == 0
+	}
+	return int(user), int(group), userErr == nil && os.Geteuid() == 0
+}
+
+// giveToSudoUser is only for what this process has just made.
+func giveToSudoUser(file *os.File) {
+	if uid, gid, ok := sudoUser(); ok {
+		_ = file.Chown(uid, gid) // Some file systems have no owners.
+	}
 }
 
 // open names the file after the output, so that errors show no temporary name.

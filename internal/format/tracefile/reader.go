@@ -95,7 +95,7 @@ func (r *Reader) Read(e *event.Event) error {
 }
 
 func (r *Reader) warn(format string, args ...any) {
-	r.pending = append(r.pending, event.Event{Kind: event.Note, Flags: event.Damage, Time: r.time, Text: fmt.Sprintf(format, args...)})
+	r.pending = append(r.pending, event.Event{Kind: event.Note, Flags: event.Warning, Time: r.time, Text: fmt.Sprintf(format, args...)})
 }
 
 func (r *Reader) malformed(err error) {

@@ -30,7 +30,7 @@ const (
 // with them would not survive a conversion.
 const (
 	knownContent = hasText<<1 - 1
-	knownFlags   = event.Damage<<1 - 1 | event.Bound
+	knownFlags   = event.Warning<<1 - 1 | event.Bound
 	knownPerms   = event.Shared<<1 - 1
 )
 

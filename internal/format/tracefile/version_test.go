@@ -158,7 +158,7 @@ func TestLaterAdditionsArePassedOver(t *testing.T) {
 
 	fields.Fields[0].Class = event.Mixed
 	want := []event.Event{
-		{Kind: event.Note, Flags: event.Damage, Text: "the trace has kinds of event that only a newer sonde can show"},
+		{Kind: event.Note, Flags: event.Warning, Text: "the trace has kinds of event that only a newer sonde can show"},
 		{Kind: event.Call, Time: 2, PID: 7, Schema: fields, Data: data},
 	}
 	if diff := cmp.Diff(want, events); diff != "" {

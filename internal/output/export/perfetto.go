@@ -99,7 +99,7 @@ func (p *perfetto) Write(e *event.Event) error {
 		return fmt.Errorf("a Perfetto file holds at most %d traces; convert fewer, or to parquet", maxTraces)
 	}
 	p.nester.Add(e)
-	if e.Kind == event.Lost {
+	if e.Kind == event.Lost || e.Flags&event.Warning != 0 {
 		p.lost(e)
 	}
 	return p.out.Spill()
@@ -304,6 +304,9 @@ func (p *perfetto) lost(e *event.Event) {
 	t := p.describe(calls.Key{PID: -1, TID: -2}, name, func() message { return message{}.text(trackName, name) })
 	m, packet, inner := p.begin(e.Time, sliceInstant, t.uuid)
 	m = m.text(eventName, name)
+	if e.Text != "" {
+		m = m.annotate("warning", value.Value{Kind: value.String, Text: []byte(e.Text)})
+	}
 	if e.Count > 0 {
 		m = m.annotate("count", value.Value{Kind: value.Uint, Num: e.Count})
 	}

@@ -75,6 +75,13 @@ func (p *pprof) Begin(info *event.Info) {
 	}
 }
 
+func (p *pprof) Write(e *event.Event) error {
+	if e.Flags&event.Warning != 0 {
+		p.putNumber(profileComment, p.str("warning: "+e.Text))
+	}
+	return p.profile.Write(e)
+}
+
 func (p *pprof) put(field int, m message) { p.out.Bytes = message(p.out.Bytes).bytes(field, m) }
 
 func (p *pprof) putNumber(field int, n uint64) { p.out.Bytes = message(p.out.Bytes).number(field, n) }

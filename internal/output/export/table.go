@@ -85,7 +85,7 @@ func (t *table) Omitted() []string {
 
 func (t *table) Write(e *event.Event) error {
 	t.nester.Add(e)
-	if e.Kind == event.Lost {
+	if e.Kind == event.Lost || e.Flags&event.Warning != 0 {
 		t.lost(e)
 	}
 	return t.err
@@ -117,6 +117,9 @@ func (t *table) Finish(c *calls.Call) {
 func (t *table) lost(e *event.Event) {
 	thread := &calls.Thread{PID: e.PID, TID: e.TID, Goroutine: e.Goroutine, Comm: e.Comm}
 	t.put(&calls.Call{Thread: thread, Start: e.Time}, "lost", &tableSchema{})
+	if e.Text != "" {
+		t.putValue("warning", value.Value{Kind: value.String, Text: []byte(e.Text)})
+	}
 	if e.Count > 0 {
 		t.keys.Name("count")
 		t.values.Text(strconv.AppendUint(nil, e.Count, 10))

@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,6 +52,7 @@ func (p *parser) head(probe *Probe) {
 	}
 	if len(parts) == 2 {
 		probe.Object = parts[0].String()
+		p.checkObject(probe, parts[1])
 	}
 	p.place(&probe.Location, parts[len(parts)-1])
 	probe.Location.Span = Span{parts[len(parts)-1][0].pos, w.span().End}
@@ -63,6 +66,21 @@ func (p *parser) head(probe *Probe) {
 		probe.Location.Kind = AtAddress
 	}
 }
+
+// checkObject refuses an OBJECT:FUNCTION that is a mistaken FILE:LINE. It would
+// wait in vain for an object of that name.
+func (p *parser) checkObject(probe *Probe, function word) {
+	name := function.String()
+	switch extension := path.Ext(probe.Object); {
+	case probe.Location.Kind == AtLine:
+	case isDigit(rune(name[0])) && !strings.HasPrefix(strings.ToLower(name), "0x"):
+		p.fail(function.span(), "expected one line number; give a probe for each line, which `sonde lines` lists")
+	case slices.Contains(sourceExtensions, extension) && !strings.Contains(probe.Object, "/"):
+		p.fail(Span{0, p.pos}, fmt.Sprintf("%s is a source file, not an object; write %s@%[1]s or %[1]s:LINE", probe.Object, name))
+	}
+}
+
+var sourceExtensions = []string{".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".go", ".rs"}
 
 func isProbeNameRune(r rune) bool { return isNameRune(r) || strings.ContainsRune("-.:", r) }
 

@@ -1,0 +1,95 @@
+package launch
+
+import (
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/capture/proc"
+)
+
+// witnessProgram only waits for the end of its input. A copy of sonde would do
+// the same, but `kill $(pidof sonde)` would find it too.
+const witnessProgram = "/bin/cat"
+
+// Witness tells a signal that was sent to sonde's process group or cgroup from
+// one sent to sonde alone, which siginfo does not. It is an idle process beside
+// sonde that blocks every signal, so that those it is sent stay pending. It ends
+// with sonde. The zero value is ready.
+type Witness struct {
+	mu      sync.Mutex
+	process *os.Process
+	input   *os.File
+}
+
+// Take returns the signals that the group was sent since the last call. ok is
+// false the first time, and on a host that lacks the program.
+func (w *Witness) Take() (pending proc.Signals, ok bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old, oldInput := w.process, w.input
+	w.process, w.input = startWitness() // First, so that no signal falls between the two.
+	if old == nil {
+		return 0, false
+	}
+	defer endWitness(old, oldInput)
+	target, err := proc.Open(int32(old.Pid))
+	if err != nil {
+		return 0, false
+	}
+	defer target.Close()
+	status, err := target.Status()
+	return status.Pending, err == nil
+}
+
+// Close ends the process.
+func (w *Witness) Close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.process != nil {
+		endWitness(w.process, w.input)
+		w.process = nil
+	}
+}
+
+func startWitness() (process *os.Process, input *os.File) {
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return nil, nil
+	}
+	defer null.Close()
+	output, input, err := os.Pipe()
+	if err != nil {
+		return nil, nil
+	}
+	defer output.Close()
+	if withSignalsBlocked(func() error {
+		process, err = os.StartProcess(witnessProgram, []string{"cat"}, &os.ProcAttr{Dir: "/", Env: []string{}, Files: []*os.File{output, null, null}})
+		return err
+	}) != nil {
+		input.Close()
+	}
+	return process, input
+}
+
+func endWitness(process *os.Process, input *os.File) {
+	_ = process.Signal(syscall.SIGKILL)
+	_, _ = process.Wait()
+	input.Close()
+}
+
+// withSignalsBlocked runs f on a thread that blocks every signal, as do the processes that f makes.
+func withSignalsBlocked(f func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var all, before unix.Sigset_t
+	all.Val[0] = ^all.Val[0]
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
+		return err
+	}
+	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
+	return f()
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/capture/launch"
+	"github.com/sonde-trace/sonde/internal/capture/record"
+)
+
+// openSession opens a recording whose processes never wait for a sonde that job
+// control has stopped.
+func openSession(config record.Config) (*signalRelay, error) {
+	signals := make(chan os.Signal, 4)
+	config.Arming = func() { catch(signals, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU) }
+	session, err := record.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	r := &signalRelay{session: session, command: session.Command()}
+	if r.command != nil {
+		catch(signals, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGCONT)
+	}
+	go r.stopWithCommand(signals)
+	return r, nil
+}
+
+// stopWithCommand stops sonde when its job stops, since it is sonde that the
+// shell watches. A command may also stop in its own time, after it has tidied
+// the terminal or with no signal to its group.
+func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
+	const interval, handlerTime = 100 * time.Millisecond, 2 * time.Second
+	terminal, _ := os.Open("/dev/tty")
+	var signaled time.Time
+	followed := false // sonde has stopped for the command's present stop
+	for {
+		var check <-chan time.Time
+		if r.command != nil && (terminal != nil || time.Since(signaled) < handlerTime) {
+			check = time.After(interval)
+		}
+		stop := syscall.SIGTSTP
+		select {
+		case sig := <-signals:
+			// SIGTTOU may be for sonde's own output, which cannot go on otherwise.
+			stop, signaled, followed = sig.(syscall.Signal), time.Now(), false
+			if stop == syscall.SIGCONT || stop != syscall.SIGTTOU && !r.session.StopsFor(stop) {
+				continue
+			}
+		case <-check:
+			inFront := func(pid int) bool {
+				group, err := unix.Getpgid(pid)
+				return err == nil && group == foreground(terminal)
+			}
+			stopped := (time.Since(signaled) < handlerTime || inFront(0) || inFront(int(r.command.PID))) && r.session.CommandStopped()
+			if !stopped || followed {
+				followed = stopped
+				continue
+			}
+		}
+		signaled, followed = time.Time{}, true
+		if r.command != nil {
+			r.sentToGroup(syscall.SIGCONT) // Only the next one counts.
+		}
+		r.session.Suspend(func() {
+			launch.Raise(stop)
+			// These may be from before the stop or after it. The command's state will tell.
+			for ; len(signals) > 0; <-signals {
+				signaled, followed = time.Now(), false
+			}
+		})
+	}
+}
+
+// foreground returns the terminal's foreground process group, or 0.
+func foreground(terminal *os.File) int {
+	group, _ := unix.IoctlGetUint32(int(terminal.Fd()), unix.TIOCGPGRP)
+	return int(group)
+}
+
+// passTerminal gives the terminal to a process group, if sonde's has it.
+func passTerminal(group int) {
+	if terminal, err := os.Open("/dev/tty"); err == nil {
+		defer terminal.Close()
+		if foreground(terminal) == unix.Getpgrp() {
+			_ = unix.IoctlSetPointerInt(int(terminal.Fd()), unix.TIOCSPGRP, group) // A group that is refused stops at its next read.
+		}
+	}
+}
