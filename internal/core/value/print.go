@@ -14,6 +14,11 @@ func (v Value) String() string { return string(v.AppendText(nil)) }
 // AppendText appends v as people read it, safe for a terminal. A missing value
 // is its reason in angle brackets, and "..." marks a cut.
 func (v Value) AppendText(dst []byte) []byte {
+	if v.Style != Plain {
+		if out, ok := v.appendStyledText(dst); ok {
+			return out
+		}
+	}
 	switch v.Kind {
 	case Absent:
 		return dst

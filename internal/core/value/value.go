@@ -47,6 +47,8 @@ const (
 
 const cutBit = 0x80
 
+const reasonDamaged = "damaged in the trace"
+
 // MaxDepth is the deepest nesting that is read; a value below it is missing.
 const MaxDepth = 64
 
@@ -54,7 +56,8 @@ const MaxDepth = 64
 type Value struct {
 	Kind Kind
 	// Cut says that a String or List goes on past what was captured.
-	Cut bool
+	Cut   bool
+	Style Style
 	// Num holds the number of a kind that has one; signed ones in two's complement.
 	Num uint64
 	// Text holds the text of a kind that has one.
@@ -96,13 +99,15 @@ func next(data []byte, depth int) (Value, []byte) {
 		fallthrough
 	case Struct, List, Tuple:
 		v.body = c.Bytes(uint64(c.U32()))
+	case styled:
+		v = unwrap(c.Bytes(c.ULEB()), depth)
 	case Absent:
 	default:
 		c.Bytes(c.ULEB())
 		v = Value{Kind: Missing, Text: []byte("needs a newer sonde")}
 	}
 	if depth > MaxDepth || c.Err() != nil || v.Kind == Digits && !isDecimal(v.Text) {
-		return Value{Kind: Missing, Text: []byte("damaged in the trace")}, nil
+		return Value{Kind: Missing, Text: []byte(reasonDamaged)}, nil
 	}
 	return v, c.Rest()
 }

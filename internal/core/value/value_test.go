@@ -27,6 +27,17 @@ func named(kind value.Kind, name string, content []byte) []byte {
 	return value.End(append(data, content...), mark)
 }
 
+func styled(style value.Style, spelling string, content []byte) []byte {
+	data, mark := value.BeginStyled(nil, style, []byte(spelling))
+	return value.EndStyled(append(data, content...), mark)
+}
+
+func container(style value.Style, name string, cut bool, parts ...[]byte) []byte {
+	return styled(style, "", body(value.Struct, false, member("len", number(value.Uint, 2)), member(name, body(value.List, cut, parts...))))
+}
+
+var entry = body(value.Struct, false, member("key", value.AppendString(nil, "a", false)), member("value", number(value.Int, 1)))
+
 var gone = value.AppendMissing(nil, "optimized out")
 
 // These are stored in traces, so each must keep its meaning.
@@ -54,6 +65,12 @@ var forms = []struct {
 	{body(value.Tuple, false, number(value.Int, 1), gone), "(1, <optimized out>)", "[1,null]"},
 	{named(value.Variant, "Some", number(value.Int, 5)), "Some(5)", `{"Some":5}`},
 	{named(value.Dynamic, "int", number(value.Int, 5)), "int{5}", `{"type":"int","value":5}`},
+	{styled(value.Spelled, "1.5s\x1b", number(value.Int, 15e8)), `1.5s\x1b`, "1500000000"},
+	{container(value.Map, "entries", true, entry), `{"a": 1, ...}`, `{"len":2,"entries":[{"key":"a","value":1}]}`},
+	{container(value.Map, "entries", false, entry, gone), `{"a": 1, <optimized out>}`, `{"len":2,"entries":[{"key":"a","value":1},null]}`},
+	{container(value.Set, "items", true, number(value.Int, 4)), `{4, ...}`, `{"len":2,"items":[4]}`},
+	{container(value.Sequence, "items", true, number(value.Int, 4)), `[4, ...]`, `{"len":2,"items":[4]}`},
+	{styled(99, "later", number(value.Int, 4)), "4", "4"},
 }
 
 func TestForms(t *testing.T) {

@@ -38,6 +38,16 @@ func lacksName(v value.Value) bool {
 // appendValue encodes v again.
 func (r *Reader) appendValue(dst []byte, v value.Value) []byte {
 	var body value.Mark
+	if style := v.Style; style != value.Plain {
+		var spelling []byte
+		if v.Style = value.Plain; style == value.Spelled {
+			spelling = v.Text
+		}
+		if dst, body = value.BeginStyled(dst, style, spelling); style == value.Caller && len(v.Text) == 0 {
+			return value.EndStyled(value.AppendSymbol(dst, v.Num, r.callerAt(addr.Runtime(v.Num))), body)
+		}
+		return value.EndStyled(r.appendValue(dst, v), body)
+	}
 	switch v.Kind {
 	case value.Absent:
 		return value.AppendAbsent(dst)
@@ -64,6 +74,15 @@ func (r *Reader) appendValue(dst []byte, v value.Value) []byte {
 		dst = r.appendValue(dst, part)
 	}
 	return value.End(dst, body)
+}
+
+// callerAt returns the function of the source whose call returns to an address, or "".
+func (r *Reader) callerAt(returnTo addr.Runtime) string {
+	at := r.locate(r.process, returnTo-1)
+	if frames := r.framesAt(&at, r.live || r.format != "sonde"); len(frames) > 0 {
+		return frames[0].Function
+	}
+	return ""
 }
 
 // symbolAt returns "name" or "name+0x10" for the address of a function or a
