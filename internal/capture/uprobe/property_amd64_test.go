@@ -58,6 +58,8 @@ func (m *model) Read(at uint64, n int, _ bool) []byte {
 
 func (*model) Bias() uint64          { return 0 }
 func (*model) ThreadPointer() uint64 { return 0 }
+func (m *model) PID() uint64         { return m.tid }
+func (*model) Comm() [16]byte        { return [16]byte{} }
 func (m *model) TID() uint64         { return m.tid }
 
 // generator makes plans that often share nodes, and often fail to read.
@@ -66,6 +68,9 @@ type generator struct {
 	atExit   bool
 	exprs    []*plan.Expr
 	memories []*plan.Memory
+	// leaves, unless nil, take the place of the arguments.
+	leaves  []*plan.Expr
+	mayScan bool
 }
 
 func (g *generator) pointer() uint64 {
@@ -107,9 +112,11 @@ func (g *generator) expr(depth int) *plan.Expr {
 	var x *plan.Expr
 	switch choice := g.IntN(20); {
 	case depth <= 0 && choice == 0:
-		return []*plan.Expr{plan.Unavailable("gone"), {Op: plan.OpTID}}[g.IntN(2)]
+		return []*plan.Expr{plan.Unavailable("gone"), {Op: plan.OpTID}, {Op: plan.OpPID}}[g.IntN(3)]
 	case depth <= 0 && choice < 6:
 		return plan.Const(g.number())
+	case (depth <= 0 || choice < 4) && g.leaves != nil:
+		return g.leaves[g.IntN(len(g.leaves))]
 	case depth <= 0 || choice < 4:
 		return []*plan.Expr{arg1, arg2, arg3}[g.IntN(3)]
 	case choice < 10:
@@ -119,6 +126,10 @@ func (g *generator) expr(depth int) *plan.Expr {
 		x = plan.Select(g.expr(depth-1), g.expr(depth-1), g.expr(depth-1))
 	case choice < 14 && g.atExit:
 		x = plan.AtEntry((&generator{Rand: g.Rand}).expr(depth - 1))
+	case choice == 19 && g.mayScan && g.IntN(2) == 0:
+		x = g.scan().First()
+	case choice == 18 && g.mayScan && g.IntN(2) == 0:
+		x = &plan.Expr{Op: plan.OpTest, Cond: plan.Glob{String: g.text(0), Pattern: g.word("ab?**")}}
 	default:
 		x = plan.Binary(plan.OpAdd+plan.Op(g.IntN(int(plan.OpLeS-plan.OpAdd)+1)), g.expr(depth-1), g.expr(depth-1))
 	}
@@ -186,6 +197,8 @@ func (g *generator) shape(depth int) plan.Shape {
 		return s
 	case choice < 11:
 		return plan.Struct{Members: []plan.Member{{Name: "a", Shape: g.shape(depth - 1)}, {Name: "b", Shape: plan.Word{Text: "nil"}}}}
+	case choice == 13:
+		return g.each(depth - 1)
 	case choice < 12:
 		return plan.Dynamic{Type: g.shape(0), Content: plan.Variant{Name: "Some", Content: g.shape(depth - 1)}}
 	}
@@ -218,6 +231,7 @@ func (g *generator) cond(depth int) plan.Cond {
 }
 
 func (g *generator) fill(s *plan.Site) {
+	g.mayScan = true
 	s.Fetches = g.shapes(2)
 	if g.IntN(2) == 0 {
 		s.Filter = g.cond(2)

@@ -71,7 +71,7 @@ func (v Value) appendStyledText(dst []byte) ([]byte, bool) {
 	if v.Style == Spelled {
 		return text.AppendSafe(dst, v.Text), true
 	}
-	_, list := v.pair()
+	list := v.Member(1)
 	switch {
 	case list.Kind != List:
 		return dst, false
@@ -84,9 +84,7 @@ func (v Value) appendStyledText(dst []byte) ([]byte, bool) {
 	separator := ""
 	for _, entry := range list.Parts() {
 		if dst, separator = append(dst, separator...), ", "; entry.Kind == Struct {
-			var key Value
-			key, entry = entry.pair()
-			dst = append(key.AppendText(dst), ": "...)
+			dst, entry = append(entry.Member(0).AppendText(dst), ": "...), entry.Member(1)
 		}
 		dst = entry.AppendText(dst)
 	}
@@ -94,14 +92,4 @@ func (v Value) appendStyledText(dst []byte) ([]byte, bool) {
 		dst = append(append(dst, separator...), "..."...)
 	}
 	return append(dst, '}'), true
-}
-
-// pair returns the first and the last of v's parts.
-func (v Value) pair() (first, last Value) {
-	for _, last = range v.Parts() {
-		if first.Kind == Absent {
-			first = last
-		}
-	}
-	return first, last
 }

@@ -132,6 +132,16 @@ func (v Value) Parts() iter.Seq2[[]byte, Value] {
 	}
 }
 
+// Member returns the part of v at an index, or Absent.
+func (v Value) Member(index int) Value {
+	for _, part := range v.Parts() {
+		if index--; index < 0 {
+			return part
+		}
+	}
+	return Value{}
+}
+
 // Content returns the one value inside a Variant or a Dynamic.
 func (v Value) Content() Value {
 	content, _ := next(v.body, v.depth+1)
@@ -212,6 +222,9 @@ func End(dst []byte, m Mark) []byte {
 	binary.LittleEndian.PutUint32(dst[m-4:], uint32(len(dst)-int(m)))
 	return dst
 }
+
+// CutAt marks the List that was begun at m as cut.
+func CutAt(dst []byte, m Mark) { dst[m-5] |= cutBit }
 
 func beginBody(dst []byte) ([]byte, Mark) { return append(dst, 0, 0, 0, 0), Mark(len(dst) + 4) }
 

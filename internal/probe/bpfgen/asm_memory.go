@@ -95,6 +95,23 @@ func (a *assembler) readPages() {
 	a.endRead()
 }
 
+func (a *assembler) note() {
+	a.operand(r2, lower.AtA, toNext)
+	a.operand(r3, lower.AtB, toNext)
+	a.input(r4, lower.AtC, toNext)
+	a.do(load(r0, scratch, lower.CellEnd.Offset(), u64), mov(r1, r0))
+	a.piece(r1, a.MaxBody)
+	a.do(store(r1, lower.PieceAddress, r2, u64), store(r1, lower.PieceHeader, r3, u64), store(r1, lower.PieceHeader+8, r4, u64),
+		set(r2, lower.NoteSize|lower.PieceNoted<<lower.AskedBits), store(r1, lower.PieceAsked, r2, u32),
+		set(r2, lower.NoteSize), store(r1, lower.PieceGot, r2, u32),
+		addImm(r0, lower.PieceHeader+lower.NoteSize), store(scratch, lower.CellEnd.Offset(), r0, u64), jump(toNext))
+}
+
+func (a *assembler) header() {
+	a.do(load(r1, current, lower.AtN, u32), asm.JGT.Imm(r1, lower.RecordFixed-8, toStop), andImm(r1, -8),
+		add(r1, scratch), addImm(r1, a.RecordAt()), load(r0, r1, 0, u64), jump(toResult))
+}
+
 func (a *assembler) load() {
 	a.input(r1, lower.AtA, toUnavailable)
 	a.do(load(r0, current, lower.AtN, u32), add(r0, r1))

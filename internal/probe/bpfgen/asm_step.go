@@ -92,6 +92,7 @@ func (a *assembler) handle(kind lower.StepKind) {
 		lower.StepKey: a.key, lower.StepPut: a.put, lower.StepTake: a.take, lower.StepPeek: a.peek, lower.StepDelete: a.remove,
 		lower.StepSave: a.save, lower.StepRestore: a.restore,
 		lower.StepEmit: a.emit, lower.StepCount: a.countStep,
+		lower.StepNote: a.note, lower.StepHeader: a.header,
 		lower.StepHold: a.hold, lower.StepSignal: a.signal, lower.StepSpin: a.spin,
 	}[kind]()
 }

@@ -40,6 +40,19 @@ func (c *compiler) test(cond plan.Cond) operand {
 	return constant(IsTrue)
 }
 
+// outcome computes a test of a string as a number, and leaves the string in the record.
+func (c *compiler) outcome(cond plan.Cond) operand {
+	truth := c.test(cond)
+	for i := len(c.steps) - 1; i >= 0; i-- {
+		if read := &c.steps[i]; read.flags&ReadDiscard != 0 {
+			read.flags &^= ReadDiscard
+			break
+		}
+	}
+	known := c.binary(BinaryStep(plan.OpNe), truth, constant(IsUnknown))
+	return c.result(step{kind: StepSelect, a: known, b: c.binary(BinaryStep(plan.OpEq), truth, constant(IsTrue)), c: c.unavailable().cell.address()})
+}
+
 // testBoth combines two conditions. It passes over b if a is decisive.
 func (c *compiler) testBoth(combine StepKind, decisive uint64, a, b plan.Cond) operand {
 	outcome, second, end := c.newCell(), c.label(), c.label()

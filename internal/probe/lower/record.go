@@ -177,6 +177,12 @@ func (s *Snapshot) Bias() uint64 { return s.bias }
 // TID returns the thread's ID.
 func (s *Snapshot) TID() uint64 { return uint64(s.record.TID()) }
 
+// PID returns the process's ID.
+func (s *Snapshot) PID() uint64 { return uint64(s.record.PID()) }
+
+// Comm returns the thread's name.
+func (s *Snapshot) Comm() [16]byte { return s.record.Comm() }
+
 // ThreadPointer returns the base of thread-local storage.
 func (s *Snapshot) ThreadPointer() uint64 {
 	if s.layout.ThreadPointer == 0 {
@@ -191,6 +197,19 @@ func (s *Snapshot) Read(at uint64, n int, terminated bool) []byte {
 	if terminated {
 		asked |= ReadTerminated << AskedBits
 	}
+	return s.find(at, asked)
+}
+
+// Noted returns the words that a scan noted under a key.
+func (s *Snapshot) Noted(key uint64) (words [2]uint64, ok bool) {
+	note := Record(s.find(key, NoteSize|PieceNoted<<AskedBits))
+	if len(note) < NoteSize {
+		return words, false
+	}
+	return [2]uint64{note.u64(0), note.u64(8)}, true
+}
+
+func (s *Snapshot) find(at uint64, asked uint32) []byte {
 	for _, span := range [...][2]int{{s.next, len(s.record)}, {s.layout.Body, s.next}} {
 		for i := span[0]; i < span[1]; {
 			bytes, next := s.piece(i)

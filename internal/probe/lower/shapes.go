@@ -16,6 +16,8 @@ func (c *compiler) shape(s plan.Shape) {
 	case plan.List:
 		c.cover(s.Len)
 		c.list(s)
+	case plan.Each:
+		c.each(s)
 	case plan.Switch:
 		c.cover(s.X)
 		c.choice(s)

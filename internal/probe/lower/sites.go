@@ -17,6 +17,7 @@ type fragment struct {
 func (c *compiler) fragment(s *plan.Site, exitOf *entryNeeds, body func(done label)) fragment {
 	c.site.forget(0)
 	clear(c.site.pieces)
+	c.site.once = 0
 	c.site.linked, c.site.exitOf, c.site.free, c.site.body, c.site.again = s.Linked, exitOf, FirstFreeCell, 0, c.site.again[:0]
 	f, first := fragment{start: c.label(), done: c.label()}, c.label()
 	c.bind(first)

@@ -91,6 +91,11 @@ const (
 	StepSignal // sends one of HoldSignals
 	StepSpin   // waits for the tracer
 
+	// StepNote adds a piece whose address is a, and whose NoteSize bytes are b and c.
+	// It does nothing if one of them is unavailable.
+	StepNote
+	StepHeader // dst = the word at n in the record, below RecordFixed
+
 	// dst = a op b, for each of the plan's binary operations and two more.
 	StepBinary
 	StepMin   = StepBinary + StepKind(plan.OpLeS-plan.OpAdd) + 1
@@ -107,7 +112,11 @@ const (
 	ReadStack                  // the piece is the stack
 	ReadDiscard                // the next read may overwrite the piece
 	ReadOnce                   // do nothing unless dst is still pending
+	PieceNoted                 // of a piece only: StepNote made it
 )
+
+// NoteSize is the size of a piece that StepNote makes.
+const NoteSize = 16
 
 // Pending is the second word of a piece that has not been read yet.
 const Pending = 2

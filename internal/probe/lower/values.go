@@ -15,6 +15,7 @@ type site struct {
 	exitOf *entryNeeds
 	free   Cell // the first unused cell
 	body   int  // the most bytes that the reads so far take
+	once   int  // the same, if no read were repeated for the elements of an Each
 
 	// What has been done on every path to the current step, and the order in
 	// which it was learnt, so that it can be forgotten when a branch ends.
@@ -26,6 +27,8 @@ type site struct {
 	pieces map[*plan.Memory]Cell
 	// again lists the pieces that more than one branch reads.
 	again []Cell
+	// scan is set inside one.
+	scan *scan
 }
 
 // fact is a key of one of a site's maps.
@@ -149,6 +152,16 @@ func (c *compiler) compute(x *plan.Expr) operand {
 		return c.bias(x)
 	case plan.OpTID:
 		return CellTID.operand()
+	case plan.OpPID:
+		return c.binary(BinaryStep(plan.OpShrU), c.result(step{kind: StepHeader, n: RecordTID}), constant(8*(RecordPID-RecordTID)))
+	case plan.OpComm:
+		return c.result(step{kind: StepHeader, n: RecordComm + 8*uint32(x.K)})
+	case plan.OpScan:
+		return c.first(x.Scan)
+	case plan.OpVar:
+		return (c.site.scan.vars + Cell(x.K)).operand()
+	case plan.OpTest:
+		return c.outcome(x.Cond)
 	case plan.OpThreadPointer:
 		c.threadPointer = true
 		base := CellThreadPointer.operand()
@@ -184,7 +197,9 @@ func (c *compiler) bias(x *plan.Expr) operand {
 // cover makes the record hold what is needed to compute x from it.
 func (c *compiler) cover(x *plan.Expr) {
 	switch x.Op {
-	case plan.OpConst, plan.OpUnavailable, plan.OpBias, plan.OpTID, plan.OpDuration:
+	case plan.OpConst, plan.OpUnavailable, plan.OpBias, plan.OpTID, plan.OpDuration, plan.OpPID, plan.OpComm, plan.OpItem:
+	case plan.OpScan, plan.OpTest:
+		c.value(x)
 	case plan.OpReg:
 		c.record(addr.Reg(x.K))
 	case plan.OpThreadPointer:
@@ -261,6 +276,7 @@ func (c *compiler) readString(s plan.String, flags uint16) (piece, length operan
 // reserve makes room in the record for a piece.
 func (c *compiler) reserve(size int) {
 	c.site.body += PieceHeader + roundUp(size)
+	c.site.once += PieceHeader + roundUp(size)
 	c.code.MaxRead = max(c.code.MaxRead, size)
 	c.code.MaxBody = max(c.code.MaxBody, c.site.body)
 }

@@ -83,6 +83,11 @@ func (d *describer) shape(s Shape) {
 	case Dynamic:
 		d.say("the type named by ")
 		d.shape(s.Type)
+	case Styled:
+		d.shape(s.Content)
+	case Each:
+		d.expr(s.Len, true)
+		d.series(" of [", ", ...]", 1, 1, func(int) { d.shape(s.Elem) })
 	case Switch:
 		d.choice(s)
 	}
@@ -155,7 +160,7 @@ func (d *describer) cond(c Cond) {
 }
 
 var opText = [...]string{
-	OpBias: "base", OpThreadPointer: "tls", OpTID: "tid", OpDuration: "duration",
+	OpBias: "base", OpThreadPointer: "tls", OpTID: "tid", OpPID: "pid", OpComm: "comm", OpItem: "item", OpDuration: "duration",
 	OpAdd: "+", OpSub: "-", OpMul: "*", OpDivU: "/", OpDivS: "/", OpModU: "%",
 	OpAnd: "&", OpOr: "|", OpXor: "^", OpShl: "<<", OpShrU: ">>", OpShrS: ">>",
 	OpEq: " == ", OpNe: " != ", OpLtU: " < ", OpLtS: " < ", OpLeU: " <= ", OpLeS: " <= ",
@@ -183,6 +188,10 @@ func (d *describer) expr(x *Expr, operand bool) {
 		d.series("entry(", ")", 1, 1, func(int) { d.expr(x.A, false) })
 	case x.Op == OpLoad:
 		d.load("u", x)
+	case x.Op == OpScan:
+		d.series("search(", ")", len(x.Scan.Inputs), describeElems, func(i int) { d.expr(x.Scan.Inputs[i], false) })
+	case x.Op == OpTest:
+		d.series("(", ")", 1, 1, func(int) { d.cond(x.Cond) })
 	case x.Op == OpSelect:
 		d.expr(x.A, true)
 		d.say(" ? ")

@@ -14,6 +14,8 @@ type Expr struct {
 	Size    int     // OpLoad
 	Memory  *Memory // OpLoad
 	Reason  Reason  // OpUnavailable
+	Scan    *Scan   // OpScan
+	Cond    Cond    // OpTest
 }
 
 // Memory is a range of the target's memory that is copied in one piece. If its
@@ -37,9 +39,15 @@ const (
 	OpBias                    // what to add to a link-time address of this file to get the run-time one
 	OpThreadPointer           // the base of thread-local storage
 	OpTID                     // the thread's ID, as in events
+	OpPID                     // the process's ID, as in events
+	OpComm                    // word K, 0 or 1, of the thread's name
 	OpDuration                // at an exit: nanoseconds since the entry
 	OpAtEntry                 // at an exit: what A gave at the call's entry
 	OpLoad                    // Size (1, 2, 4 or 8) bytes at offset K of Memory, zero-extended
+	OpScan                    // see [Scan.First]
+	OpVar                     // in a Scan: variable K
+	OpItem                    // see [Each]
+	OpTest                    // 1 if Cond, which tests a string, holds, and 0 if it does not
 	OpSelect                  // B if A is not zero, else C; the other may be unavailable
 
 	OpAdd

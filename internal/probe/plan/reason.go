@@ -16,6 +16,7 @@ const (
 	TooMuchToRead    Reason = "too much to read at one place"
 	TypeNotDescribed Reason = "type not described"
 	DamagedDebugInfo Reason = "damaged debug information"
+	UnknownLayout    Reason = "layout not known"
 	InvalidVariant   Reason = "invalid variant"
 	NotAtEntry       Reason = "known only at a function's entry"
 	NotComputable    Reason = "computed in a way that sonde cannot repeat" // A plan has only 64-bit integers.
@@ -27,6 +28,10 @@ const (
 	Unreadable      Reason = "unreadable memory"
 	DivisionByZero  Reason = "division by zero"
 	OutOfRange      Reason = "index out of range"
+	NoSuchKey       Reason = "no such key"
+	SearchLimit     Reason = "too large; the search gave up"
+	Inconsistent    Reason = "corrupt or being changed"
+	TextCut         Reason = "depends on text past --str"
 	NoThreadBlock   Reason = "not yet used by this thread"
 	NoThreadStorage Reason = "thread-local storage not found"
 )

@@ -51,6 +51,10 @@ func (r *Rewriter) expr(x *Expr) *Expr {
 		return AtEntry(r.Entry.Expr(x.A))
 	case x.Op == OpLoad:
 		return r.memory(x.Memory).Load(int(x.K), x.Size)
+	case x.Op == OpScan:
+		return r.scan(x.Scan).First()
+	case x.Op == OpTest:
+		return &Expr{Op: OpTest, Cond: r.cond(x.Cond)}
 	case x.Op == OpSelect:
 		return Select(r.Expr(x.A), r.Expr(x.B), r.Expr(x.C))
 	case x.B != nil:
@@ -68,6 +72,12 @@ func (r *Rewriter) memory(m *Memory) *Memory {
 		r.memories[m] = n
 	}
 	return n
+}
+
+func (r *Rewriter) scan(s *Scan) *Scan {
+	rewritten := *s
+	rewritten.Inputs = mapSlice(s.Inputs, r.address) // Any of them may be one.
+	return &rewritten
 }
 
 func (r *Rewriter) address(x *Expr) *Expr {

@@ -5,8 +5,8 @@ import "github.com/sonde-trace/sonde/internal/core/value"
 // Shape says how to read one value. Where an expression of a shape is
 // unavailable, that shape is missing and those around it are not.
 //
-// Shapes have no loops or variables: arrays are unrolled and pointers are
-// followed to a fixed depth, so the work of a hit is bounded.
+// Arrays are unrolled, pointers are followed to a fixed depth and a [Scan] has a
+// fixed number of rounds, so the work of a hit is bounded.
 type Shape interface{ walk(walker) Shape }
 
 // Missing is a value that is known not to be readable at this site.
@@ -65,6 +65,8 @@ type String struct {
 	// Terminated says that the text ends at a NUL. With Len as well, as for a
 	// char array, it ends at whichever comes first.
 	Terminated bool
+	// Hex shows each byte as two hexadecimal digits.
+	Hex bool
 }
 
 // Chars is a char array that is not in memory: Len bytes of little-endian

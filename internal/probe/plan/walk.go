@@ -9,6 +9,7 @@ import "slices"
 type walker interface {
 	Expr(*Expr) *Expr
 	text(String) String
+	scan(*Scan) *Scan
 	shape(Shape) Shape
 }
 
@@ -24,6 +25,13 @@ func (s List) walk(w walker) Shape      { return List{w.Expr(s.Len), mapSlice(s.
 func (s Tuple) walk(w walker) Shape     { return Tuple{mapSlice(s.Elems, w.shape)} }
 func (s Variant) walk(w walker) Shape   { return Variant{s.Name, w.shape(s.Content)} }
 func (s Dynamic) walk(w walker) Shape   { return Dynamic{w.shape(s.Type), w.shape(s.Content)} }
+
+func (s Styled) walk(w walker) Shape   { return Styled{s.Style, w.shape(s.Text), w.shape(s.Content)} }
+func (s Spelling) walk(w walker) Shape { return Spelling{s.Notation, mapSlice(s.Parts, w.shape)} }
+
+func (s Each) walk(w walker) Shape {
+	return Each{w.scan(s.Scan), w.Expr(s.Len), s.Max, s.Item, w.shape(s.Elem), s.Sorted}
+}
 
 func (s Struct) walk(w walker) Shape {
 	return Struct{mapSlice(s.Members, func(m Member) Member { return Member{m.Name, w.shape(m.Shape)} })}
@@ -59,6 +67,7 @@ type parts struct {
 
 func (p *parts) Expr(x *Expr) *Expr   { p.exprs = append(p.exprs, x); return x }
 func (p *parts) text(s String) String { p.exprs = append(p.exprs, s.Addr, s.Len); return s }
+func (p *parts) scan(s *Scan) *Scan   { p.exprs = append(p.exprs, s.Inputs...); return s }
 func (p *parts) shape(s Shape) Shape  { p.shapes = append(p.shapes, s); return s }
 
 func mapSlice[T any](in []T, f func(T) T) []T {

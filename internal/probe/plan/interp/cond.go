@@ -2,6 +2,7 @@ package interp
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/text"
@@ -54,6 +55,26 @@ func (p *Pass) Test(c plan.Cond) Truth {
 		return p.Entry.Test(c.A)
 	}
 	return True
+}
+
+// outcome gives a test of a string as a number.
+func (p *Pass) outcome(c plan.Cond) (uint64, plan.Reason) {
+	if t := p.Test(c); t != Unknown {
+		return uint64(t / True), ""
+	}
+	var s plan.String
+	switch c := c.(type) {
+	case plan.Equal:
+		s, s.Max = c.String, len(c.Text)+1
+	case plan.Less:
+		s, s.Max = c.String, len(c.Text)+1
+	case plan.Glob:
+		s = c.String
+	default:
+		return 0, plan.Unreadable
+	}
+	_, _, reason := p.text(s)
+	return 0, cmp.Or(reason, plan.TextCut)
 }
 
 // compare tests whether bytes.Compare of s and other would give order.

@@ -26,12 +26,19 @@ type Machine interface {
 	TID() uint64
 }
 
+// Identified is a Machine that knows its process and its thread's name.
+type Identified interface {
+	PID() uint64
+	Comm() [16]byte
+}
+
 // NullPage is the size of the page that null pointers point into.
 const NullPage = 4096
 
 const (
-	reasonNoEntry         = "the call's entry was not seen"
-	reasonNoThreadPointer = "the thread pointer is not known"
+	reasonNoEntry                     = "the call's entry was not seen"
+	reasonNoProcess       plan.Reason = "the process is not known"
+	reasonNoThreadPointer             = "the thread pointer is not known"
 )
 
 // Pass is one pass of one site. It allocates nothing once it has been used a
@@ -44,6 +51,8 @@ type Pass struct {
 
 	copies []memoryCopy
 	steps  int
+	items  []item
+	vars   []result // of the scan that the pass serves
 	known  map[*plan.Expr]result
 }
 
@@ -106,6 +115,16 @@ func (p *Pass) compute(x *plan.Expr) (uint64, plan.Reason) {
 		return p.Machine.Bias(), ""
 	case plan.OpTID:
 		return p.Machine.TID(), ""
+	case plan.OpPID, plan.OpComm:
+		return p.identity(x)
+	case plan.OpScan:
+		return p.first(x.Scan)
+	case plan.OpVar:
+		return p.vars[x.K].n, p.vars[x.K].reason
+	case plan.OpItem:
+		return p.item(x)
+	case plan.OpTest:
+		return p.outcome(x.Cond)
 	case plan.OpThreadPointer:
 		if base := p.Machine.ThreadPointer(); base != 0 {
 			return base, ""
@@ -133,6 +152,18 @@ func (p *Pass) compute(x *plan.Expr) (uint64, plan.Reason) {
 		return n, ""
 	}
 	return 0, plan.DivisionByZero
+}
+
+func (p *Pass) identity(x *plan.Expr) (uint64, plan.Reason) {
+	thread, ok := p.Machine.(Identified)
+	switch {
+	case !ok:
+		return 0, reasonNoProcess
+	case x.Op == plan.OpPID:
+		return thread.PID(), ""
+	}
+	name := thread.Comm()
+	return binary.LittleEndian.Uint64(name[8*x.K:]), ""
 }
 
 func (p *Pass) aboutEntry(x *plan.Expr) (uint64, plan.Reason) {

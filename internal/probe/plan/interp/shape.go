@@ -2,6 +2,7 @@ package interp
 
 import (
 	"bytes"
+	"encoding/hex"
 	"fmt"
 	"math"
 	"math/bits"
@@ -26,6 +27,9 @@ func (p *Pass) Append(dst []byte, s plan.Shape) []byte {
 		if reason != "" {
 			return value.AppendMissing(dst, string(reason))
 		}
+		if s.Hex {
+			text = hex.AppendEncode(nil, text)
+		}
 		return value.AppendString(dst, text, cut)
 	case plan.Missing:
 		return value.AppendMissing(dst, string(s.Reason))
@@ -39,6 +43,12 @@ func (p *Pass) Append(dst []byte, s plan.Shape) []byte {
 		return p.appendChars(dst, s)
 	case plan.List:
 		return p.appendList(dst, s)
+	case plan.Each:
+		return p.appendEach(dst, s)
+	case plan.Styled:
+		return p.appendStyled(dst, s)
+	case plan.Spelling:
+		return p.appendSpelling(dst, s)
 	case plan.Switch:
 		return p.appendSwitch(dst, s)
 	case plan.Dynamic:
