@@ -85,6 +85,9 @@ func (c *Comparison) event(f *function, kind string, got, want record) {
 		if kind == "call" && !p.float && p.use != ignored && (!p.fixed || f.linkage == exported) {
 			group = [...]string{exported: promised, private: "calls: used, not float, private", inlined: "calls: used, not float, inlined"}[f.linkage]
 		}
+		if kind == "call" && p.float && p.use != ignored && f.linkage == exported {
+			group = "calls: used, float, exported"
+		}
 		if kind != "line" || p.use != changed {
 			c.value(group, got, name, want[name])
 		}

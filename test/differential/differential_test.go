@@ -67,13 +67,14 @@ func TestRandomFunctions(t *testing.T) {
 	})
 }
 
-// TestRandomPlans needs no root: it runs the plans in the reference interpreter.
+// TestRandomPlans needs no root: it runs the plans in the reference interpreter, which
+// reads vector registers too.
 func TestRandomPlans(t *testing.T) {
 	quick := slices.DeleteFunc(slices.Clone(builds), func(build [2]string) bool {
 		return !slices.Contains([]string{"gcc-O2", "clang-O0", "clang-O2", "go"}, build[0])
 	})
 	compareBuilds(t, quick, nil, func(t *testing.T, dir *testprog.Dir, p *Program) (string, string) {
-		events, printed := debugger.Trace(t, dir, resolve.Options{Target: plantarget.Uprobe{}}, p.Probes()...)
+		events, printed := debugger.Trace(t, dir, resolve.Options{Target: plantarget.InProcess{}}, p.Probes()...)
 		var traced []byte
 		var lines line.JSON
 		for i := range events {

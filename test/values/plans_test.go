@@ -31,13 +31,13 @@ func open(t *testing.T, path string) *module.Module {
 }
 
 // describe prints how a probe reads its values at its first place, and what is in scope there.
-func describe(t *testing.T, m *module.Module, text string) string {
+func describe(t *testing.T, m *module.Module, target plan.Target, text string) string {
 	t.Helper()
 	probe, err := spec.Parse(text)
 	testprog.Check(t, err)
 	places, err := resolve.New(m).Places(probe)
 	testprog.Check(t, err)
-	planner, arch := fetch.NewPlanner(probe, m, eval.Limits{}, plantarget.Uprobe{}), m.ELF().Arch
+	planner, arch := fetch.NewPlanner(probe, m, eval.Limits{}, target), m.ELF().Arch
 	call := new(fetch.Call)
 	if probe.Return {
 		call, err = planner.Return(places[0].Point, false)
@@ -77,7 +77,11 @@ func TestPrintedPlans(t *testing.T) {
 			"others", "by_value%return(p, w, m.n, last)", "in_memory%return", "usdt:fixture:operands",
 			`handle%return(r->path, *r@exit) if r->m == POST && ($retval < 0 || r->path ~ "/a*")`,
 		} {
-			got.WriteString(describe(t, m, probe))
+			got.WriteString(describe(t, m, plantarget.Uprobe{}, probe))
+		}
+		m = open(t, newDir(t, "floats.c").Build("prog", compiler+" -g -O2 -idirafter /usr/include/x86_64-linux-gnu floats.c"))
+		for _, probe := range []string{"blend%return", "flip%return", "twice%return"} {
+			got.WriteString(describe(t, m, plantarget.InProcess{}, probe))
 		}
 	}
 	if *update {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/testprog"
@@ -94,7 +95,13 @@ func bySonde(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
 	return dir.Must(testprog.Sonde(t), slices.Concat([]string{"trace"}, flags, probes, []string{"--", "./prog"})...)
 }
 
-func byInterpreter(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
+func byInterpreter(target plan.Target) tracer {
+	return func(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
+		return interpret(t, target, dir, flags, probes)
+	}
+}
+
+func interpret(t *testing.T, target plan.Target, dir *testprog.Dir, flags, probes []string) string {
 	limits, set := eval.DefaultLimits, flag.NewFlagSet("script", flag.PanicOnError)
 	set.IntVar(&limits.Str, "str", limits.Str, "")
 	set.IntVar(&limits.Elems, "elems", limits.Elems, "")
@@ -106,7 +113,7 @@ func byInterpreter(t *testing.T, dir *testprog.Dir, flags, probes []string) stri
 		render = new(line.JSON).Append
 	}
 	var lines []byte
-	events, _ := debugger.Trace(t, dir, resolve.Options{Target: plantarget.Uprobe{}, Limits: limits}, probes...)
+	events, _ := debugger.Trace(t, dir, resolve.Options{Target: target, Limits: limits}, probes...)
 	for i := range events {
 		lines = render(lines, &events[i])
 	}
@@ -117,7 +124,7 @@ func byInterpreter(t *testing.T, dir *testprog.Dir, flags, probes []string) stri
 // tests are to be short, all of sonde.
 func runScript(t *testing.T, dir *testprog.Dir, name string) {
 	t.Helper()
-	t.Run("interpreter", func(t *testing.T) { runScriptWith(t, byInterpreter, dir, name) })
+	t.Run("interpreter", func(t *testing.T) { runScriptWith(t, byInterpreter(plantarget.Uprobe{}), dir, name) })
 	if !testing.Short() {
 		t.Run("sonde", func(t *testing.T) {
 			testprog.NeedRoot(t)
@@ -187,6 +194,16 @@ func TestThreadLocals(t *testing.T) {
 			dir.Build("libloaded.so", strings.Fields(compiler)[0]+" -g -shared -fPIC loaded.c")
 			dir.Build("prog", compiler+" -g -pthread threads.c -L. -llinked -Wl,-rpath,$ORIGIN")
 			runScript(t, dir, "threads.c.txt")
+		})
+	}
+}
+
+func TestVectorRegisters(t *testing.T) {
+	for _, command := range []string{"gcc -g -O0 floats.c", "gcc -g -O2 floats.c", "clang-19 -g -O0 floats.c", "clang-19 -g -O2 floats.c"} {
+		t.Run(command, func(t *testing.T) {
+			dir := newDir(t, "floats.c")
+			dir.Build("prog", command+" -w")
+			runScriptWith(t, byInterpreter(plantarget.InProcess{}), dir, "floats.c.txt")
 		})
 	}
 }

@@ -55,7 +55,7 @@ type Machine struct {
 	ResultAddress addr.Reg
 	// Saved are the registers that a call preserves.
 	Saved []addr.Reg
-	// Vector stands for any register that holds floating-point numbers.
+	// Vector is the first vector register. All registers here have DWARF's numbers.
 	Vector addr.Reg
 	// Extended says that long double is the x87's format, not binary128.
 	Extended bool
@@ -141,8 +141,6 @@ type Prologue struct {
 	Holds map[addr.Reg]Part
 	// Called is the offset in the code after its first call, or zero.
 	Called int
-	// SetsResult says that the first result register is changed.
-	SetsResult bool
 }
 
 // Store is a write to the frame.

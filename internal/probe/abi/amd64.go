@@ -6,8 +6,8 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/types"
 )
 
-// xmm0 is the DWARF number of the first vector register.
-const xmm0 addr.Reg = 17
+// The DWARF numbers of the first vector register, and of the top of the x87's stack.
+const xmm0, st0 addr.Reg = 17, 33
 
 var (
 	amd64Args    = []addr.Reg{addr.RDI, addr.RSI, addr.RDX, addr.RCX, addr.R8, addr.R9}
@@ -76,18 +76,18 @@ const vectorArgs = 8
 
 func systemV(params []*types.Type, result *types.Type, byLLVM bool) Signature {
 	s := Signature{Params: make([]Slot, len(params)), Results: make([]Slot, 1)}
-	free := freeRegisters{integers: amd64Args, vectors: vectorArgs}
+	free := freeRegisters{integers: amd64Args}
 	switch classes := classify(result); {
 	case result.Kind == types.Void:
 	case classes[0] == unknown:
 		return s
 	case classes[0] == x87, result.Kind == types.Complex && result.Size > 16 && isExtended(result):
-		s.Results[0] = whole(result.Size, Source{Reg: xmm0})
+		s.Results[0] = whole(result.Size, Source{Reg: st0})
 	case classes[0] >= memory:
 		s.Results[0], _ = free.take(wordSize, [2]class{integer})
 		s.Results[0].Indirect = true
 	default:
-		s.Results[0], _ = (&freeRegisters{integers: amd64Results, vectors: 2}).take(result.Size, classes)
+		s.Results[0], _ = (&freeRegisters{integers: amd64Results}).take(result.Size, classes)
 	}
 	stack := int64(0)
 	for i, param := range params {
@@ -114,22 +114,25 @@ func systemV(params []*types.Type, result *types.Type, byLLVM bool) Signature {
 
 type freeRegisters struct {
 	integers []addr.Reg
-	vectors  int
+	vectors  addr.Reg // how many are taken
 }
 
 // take gives a value all the registers that it needs, or none.
 func (f *freeRegisters) take(size int64, classes [2]class) (Slot, bool) {
 	left, slot := *f, Slot{Known: true}
 	for i, c := range classes {
-		part := Part{Offset: int64(i) * wordSize, Size: min(wordSize, size-int64(i)*wordSize), Source: Source{Reg: xmm0}}
+		part := Part{Offset: int64(i) * wordSize, Size: min(wordSize, size-int64(i)*wordSize)}
 		switch {
 		case c == noClass:
 			continue
 		case c == integer && len(left.integers) > 0:
 			part.Reg, left.integers = left.integers[0], left.integers[1:]
-		case c == sse && left.vectors > 0:
-			left.vectors--
-		case c != sseUp:
+		case c == sse && left.vectors < vectorArgs:
+			part.Reg = xmm0 + left.vectors
+			left.vectors++
+		case c == sseUp:
+			part.Source = Source{Reg: xmm0 + left.vectors - 1, At: wordSize}
+		default:
 			return Slot{}, false
 		}
 		slot.Parts = append(slot.Parts, part)

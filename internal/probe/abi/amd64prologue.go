@@ -49,7 +49,7 @@ func (f *amd64Follower) follow(code []byte) *Prologue {
 	if !f.settled && f.Frame[addr.RSP] == 0 { // The frame may be set up on another path.
 		delete(f.Frame, addr.RSP)
 	}
-	return f.finish(addr.RAX)
+	return f.finish()
 }
 
 // step interprets one instruction, and reports whether to go on.
@@ -241,7 +241,8 @@ func (f *amd64Follower) noteReads(inst *x86asm.Inst) {
 func readsFirstOperand(inst *x86asm.Inst) bool {
 	switch inst.Op {
 	case x86asm.ADD, x86asm.SUB, x86asm.XOR, x86asm.CMP, x86asm.TEST, x86asm.SHL, x86asm.SHR, x86asm.SAR,
-		x86asm.INC, x86asm.DEC, x86asm.NEG, x86asm.NOT, x86asm.FLD:
+		x86asm.INC, x86asm.DEC, x86asm.NEG, x86asm.NOT, x86asm.FLD, x86asm.UCOMISS, x86asm.UCOMISD,
+		x86asm.ADDSS, x86asm.ADDSD, x86asm.SUBSS, x86asm.SUBSD, x86asm.MULSS, x86asm.MULSD, x86asm.DIVSS, x86asm.DIVSD:
 		return true
 	case x86asm.PUSH: // Pushing rax only makes room.
 		return inst.Args[0] != x86asm.RAX

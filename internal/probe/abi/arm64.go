@@ -90,7 +90,11 @@ func (u *arm64Used) take(t *types.Type) Slot {
 		return Slot{}
 	case manner == AsInC && 1 <= uniform.count && uniform.count <= 4:
 		if u.vectors += uniform.count; u.vectors <= vectorArgs {
-			return whole(t.Size, Source{Reg: a64.V0})
+			slot := Slot{Known: true}
+			for i := range uniform.count {
+				slot.Parts = append(slot.Parts, Part{i * uniform.size, uniform.size, Source{Reg: a64.V0 + addr.Reg(u.vectors-uniform.count+i)}})
+			}
+			return slot
 		}
 		return u.push(t.Size, naturalAlign(t))
 	case manner == ByAddress, t.Size > 2*wordSize:

@@ -60,7 +60,7 @@ func arm64Register(name string) (Register, bool) {
 	case name[0] == 'w' && r < addr.ARM64SP:
 		return Register{Reg: r, Size: 4}, true
 	case strings.Contains("vqdshb", name[:1]):
-		return Register{Reg: a64.V0, Size: wordSize}, true
+		return Register{Reg: a64.V0 + r, Size: wordSize}, true
 	}
 	return Register{}, false
 }

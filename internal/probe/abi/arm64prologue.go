@@ -41,7 +41,7 @@ func (f *arm64Follower) follow(code []byte) *Prologue {
 	if f.Frame[addr.ARM64SP] == 0 { // The frame may be set up on another path.
 		delete(f.Frame, addr.ARM64SP)
 	}
-	return f.finish(0)
+	return f.finish()
 }
 
 // step interprets one instruction, and reports whether to go on.

@@ -59,14 +59,13 @@ func (f *follower) begin(sp, count addr.Reg) {
 
 func untouched(r addr.Reg) held { return held{size: wordSize, from: Source{Reg: r}} }
 
-func (f *follower) finish(result addr.Reg) *Prologue {
+func (f *follower) finish() *Prologue {
 	f.Holds = map[addr.Reg]Part{}
 	for r, value := range f.regs {
 		if value.size > 0 {
 			f.Holds[addr.Reg(r)] = Part{Size: min(value.size, wordSize), Source: value.from}
 		}
 	}
-	f.SetsResult = f.regs[result] != untouched(result)
 	return &f.Prologue
 }
 

@@ -61,10 +61,13 @@ func (g *goRegisters) take(t *types.Type, offset int64) bool {
 	case t.Kind == types.Array:
 		return t.Count == 0 || t.Count == 1 && g.take(t.Elem(), offset)
 	case t.Kind == types.Float, t.Kind == types.Complex:
-		if g.floats--; t.Kind == types.Complex {
-			g.floats--
+		size := t.Size
+		if t.Kind == types.Complex {
+			size /= 2
+			g.takeFloat(offset, size)
+			offset += size
 		}
-		g.parts = append(g.parts, Part{offset, t.Size, Source{Reg: g.vector}})
+		g.takeFloat(offset, size)
 		return g.floats >= 0
 	case len(g.integers) == 0:
 		return false
@@ -72,4 +75,10 @@ func (g *goRegisters) take(t *types.Type, offset int64) bool {
 	g.parts = append(g.parts, Part{offset, t.Size, Source{Reg: g.integers[0]}})
 	g.integers = g.integers[1:]
 	return true
+}
+
+func (g *goRegisters) takeFloat(offset, size int64) {
+	g.parts = append(g.parts, Part{offset, size, Source{Reg: g.vector}})
+	g.vector++
+	g.floats--
 }

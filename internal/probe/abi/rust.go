@@ -153,18 +153,24 @@ func (m *Machine) RustResult(t *types.Type, byAddress bool) Slot {
 		return whole(t.Size, Source{Reg: m.Results[0]})
 	case form != asScalars, len(scalars) == 2 && wide:
 		return Slot{}
-	case wide:
-		scalars = []scalar{{0, wordSize, scalars[0].float}, {wordSize, wordSize, scalars[0].float}}
-	case len(scalars) == 2 && t.Size <= wordSize && t.Variants() == nil && !InRustLibrary(t):
-		return Slot{} // C would pack these into one register.
+	case wide && !scalars[0].float:
+		scalars = []scalar{{0, wordSize, false}, {wordSize, wordSize, false}}
 	}
-	slot, free := Slot{Known: true}, m.Results
+	slot, free, vector := Slot{Known: true}, m.Results, m.Vector
 	for _, s := range scalars {
-		part := Part{s.offset, s.size, Source{Reg: m.Vector}}
-		if !s.float {
+		part := Part{s.offset, s.size, Source{Reg: vector}}
+		if s.float {
+			vector++
+		} else {
 			part.Reg, free = free[0], free[1:]
 		}
 		slot.Parts = append(slot.Parts, part)
+	}
+	if len(scalars) == 2 && t.Variants() == nil && !InRustLibrary(t) && !wide {
+		// C packs a small pair into one register, and on arm64 a mixed one into integers.
+		if !slices.EqualFunc(slot.Parts, m.C(nil, t, true).Results[0].Parts, func(a, b Part) bool { return a.Source == b.Source }) {
+			return Slot{}
+		}
 	}
 	return slot
 }

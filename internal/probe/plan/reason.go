@@ -8,6 +8,7 @@ type Reason string
 const (
 	OptimizedOut     Reason = "optimized out"
 	InVectorRegister Reason = "in a vector register"
+	InX87Register    Reason = "in an x87 register"
 	NotStoredYet     Reason = "not stored yet"
 	NotSetYet        Reason = "not set yet"
 	Uncertain        Reason = "location not certain"

@@ -148,7 +148,7 @@ func (m *interpreter) step(o dwarfop.Op, rest dwarfop.Expr) {
 	case dwarfop.DerefSize:
 		m.push(m.load(m.pop().x, o.A))
 	case dwarfop.Regx:
-		m.end(InWord(m.register(o.A)))
+		m.end(f.inRegister(addr.Reg(min(o.A, noRegister)), m.env.register))
 	case dwarfop.StackValue:
 		m.end(InWord(m.pop().x))
 	case dwarfop.ImplicitValue:
@@ -192,11 +192,11 @@ func (m *interpreter) linked(o dwarfop.Op, threadLocal bool) *plan.Expr {
 	return m.frame.Address(a)
 }
 
+// noRegister is above DWARF's numbers of all the registers that can be read.
+const noRegister = 0xff
+
 func (m *interpreter) register(number uint64) *plan.Expr {
-	if number > 0xffff {
-		return plan.Unavailable(plan.DamagedDebugInfo)
-	}
-	return m.env.register(addr.Reg(number))
+	return m.env.register(addr.Reg(min(number, noRegister)))
 }
 
 func (m *interpreter) load(address *plan.Expr, size uint64) *plan.Expr {
@@ -209,7 +209,7 @@ func (m *interpreter) load(address *plan.Expr, size uint64) *plan.Expr {
 func (m *interpreter) entryValue(expr []byte) {
 	ops := dwarfop.Of(expr, m.unit)
 	switch {
-	case len(ops) != 1 || ops[0].A >= addr.MaxRegs:
+	case len(ops) != 1 || ops[0].A >= noRegister:
 		m.push(plan.Unavailable(plan.OptimizedOut))
 	case ops[0].Code == dwarfop.Regx:
 		m.push(m.env.passed(addr.Reg(ops[0].A), debuginfo.DIE{}))

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -37,7 +38,15 @@ func (cFamily) result(x *Exit) (Object, bool) {
 }
 
 func (f *Frame) signatureOfC() abi.Signature {
-	return f.Machine.C(typesOf(f.params()), f.Types().Of(f.Function.Type()), !f.unit.gcc)
+	params := typesOf(f.params())
+	s := f.Machine.C(params, f.Types().Of(f.Function.Type()), !f.unit.gcc)
+	for i, t := range params {
+		// Without a prototype, a float is passed as a double.
+		if t.Kind == types.Float && t.Size < WordSize && f.Language == debuginfo.LangC && !f.Function.Inherited(dwarf.AttrPrototyped).Flag() {
+			s.Params[i] = abi.Slot{}
+		}
+	}
+	return s
 }
 
 func typesOf(all []*Variable) []*types.Type {
@@ -133,14 +142,15 @@ func (f *Frame) used(slot abi.Slot, passed, described Location) Location {
 	if agree, _ := compare(described, passed); len(slot.Parts) == 1 && (agree || isRead(slot.Parts[0])) {
 		return passed
 	}
-	if slot.Indirect || len(slot.Parts) == 1 && slot.Parts[0].Reg != f.Machine.Vector {
+	unreadable := func(part abi.Part) bool { return f.Reg(part.Reg).Op == plan.OpUnavailable } // It keeps that reason.
+	if slot.Indirect || len(slot.Parts) == 1 && !unreadable(slot.Parts[0]) {
 		return nil
 	}
 	var p Location
 	for _, part := range slot.Parts {
 		start, size := 8*part.Offset, 8*part.Size
 		agree, _ := compare(described.slice(start, size), passed.slice(start, size))
-		if agree || part.Reg == f.Machine.Vector || isRead(part) {
+		if agree || unreadable(part) || isRead(part) {
 			p = p.put(start, size, passed.slice(start, size))
 		}
 	}
@@ -178,7 +188,7 @@ func isChanged(x *plan.Expr) bool {
 }
 
 // origin is a bit of a register, or of the memory that an expression points to.
-// A nil base stands for any vector register.
+// A nil base stands for any vector register that the engine cannot read.
 type origin struct {
 	base   *plan.Expr
 	memory bool

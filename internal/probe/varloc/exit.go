@@ -108,26 +108,26 @@ func (f *Frame) keepsResult(slot abi.Slot) bool {
 		if strings.Contains(suffixes, "part") {
 			return false
 		}
-		return suffixes != "" && !strings.Contains(suffixes, "isra") || f.callerUsesResult()
+		return suffixes != "" && !strings.Contains(suffixes, "isra") || f.callerUsesResult(slot)
 	case slot.Indirect && !f.unit.gcc: // LLVM keeps an address that the function writes to.
 		return true
 	case f.convention() == conventionNoCall, f.mayBeRewritten() && !f.unit.marksRewrites:
-		return f.callerUsesResult()
+		return f.callerUsesResult(slot)
 	}
 	return true
 }
 
 // callerUsesResult reports whether some caller is seen to take a result of one
 // word, which the function is then sure to give.
-func (f *Frame) callerUsesResult() bool {
+func (f *Frame) callerUsesResult(slot abi.Slot) bool {
 	result := f.Types().Of(f.Function.Type())
-	if result.IsRecord() || result.Size > WordSize || f.unit.gcc && !f.prologue().SetsResult {
+	if result.IsRecord() || result.Size > WordSize || len(slot.Parts) != 1 || f.unit.gcc && isUntouched(f.prologue(), slot.Parts[0].Reg) {
 		return false // gcc also keeps values in the registers that a callee leaves alone.
 	}
 	calls := f.callSites()
 	for _, call := range calls[:min(len(calls), maxCallSites)] {
 		for _, read := range f.Machine.Follow(f.Module.ELF().At(call.returnTo)).Reads {
-			if read.Reg == f.Machine.Results[0] {
+			if read.Reg == slot.Parts[0].Reg {
 				return true
 			}
 		}

@@ -197,6 +197,9 @@ func (r *Reader) source(s abi.Source, sp *plan.Expr) Location {
 	if s.Memory {
 		return InMemory(base.Plus(s.At))
 	}
+	if s.Reg >= r.Machine.Vector {
+		return r.inRegister(s.Reg, r.Reg).From(s.At)
+	}
 	return InWord(base).From(s.At)
 }
 

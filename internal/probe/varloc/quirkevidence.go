@@ -111,7 +111,7 @@ func (f *Frame) lostOneHalf(p Location, location debuginfo.Value) bool {
 	}
 	since := f.followUpTo(list[i].Start, f.PC)
 	isKept := func(c Piece) bool {
-		return c.Word == nil || c.Word.Op != plan.OpReg || isUntouched(since, addr.Reg(c.Word.K))
+		return c.Word == nil || c.Word.Op != plan.OpReg || isUntouched(since, f.registerOf(c.Word))
 	}
 	return since != nil && isKept(p[0]) != isKept(p[1])
 }
@@ -146,7 +146,7 @@ func (f *Frame) wasTakenApart(c Piece, a *description) bool {
 		return false
 	}
 	holds := f.heldAt(f.PC)
-	part, ok := holds[addr.Reg(x.K)]
+	part, ok := holds[f.registerOf(x)]
 	return holds != nil && addr.Reg(x.K) != f.Machine.Arch.SP() && (!ok || part.At > 0 && !part.Memory)
 }
 
@@ -252,8 +252,8 @@ func (f *Frame) isStaleCopy(found Piece, last debuginfo.Location, at addr.Linked
 		return true
 	}
 	reg := root(found.Word)
-	part, isCopy := since.Holds[addr.Reg(reg.K)]
-	return reg.Op == plan.OpReg && (isCopy && !part.Memory && part.Reg != addr.Reg(reg.K) || f.outlivedRegister(last, at))
+	part, isCopy := since.Holds[f.registerOf(reg)]
+	return reg.Op == plan.OpReg && (isCopy && !part.Memory && part.Reg != f.registerOf(reg) || f.outlivedRegister(last, at))
 }
 
 // outlivedRegister reports whether the instruction before an address overwrites

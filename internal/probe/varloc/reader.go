@@ -12,7 +12,7 @@ import (
 type Reader struct {
 	target  plan.Target
 	Machine *abi.Machine
-	regs    [addr.MaxRegs]*plan.Expr
+	regs    map[addr.Reg]*plan.Expr
 	bias    *plan.Expr
 	blocks  []block
 	// pointers holds the loads of whole words, which may be the base of others.
@@ -41,19 +41,46 @@ const (
 	longestGap = 256
 )
 
-func newReader(p *File) *Reader { return &Reader{Machine: p.Machine, target: p.target} }
+func newReader(p *File) *Reader {
+	return &Reader{Machine: p.Machine, target: p.target, regs: map[addr.Reg]*plan.Expr{}}
+}
 
-// Reg returns a register's value, if the engine can read it.
+// Reg returns a register's value, if the engine can read it. For DWARF's number of
+// a vector register that is its low half.
 func (r *Reader) Reg(reg addr.Reg) *plan.Expr {
+	if low, ok := r.Machine.Arch.DWARFVector(uint64(reg)); ok {
+		reg = low
+	}
 	switch {
+	case r.Machine.Extended && st0 <= reg && reg < st0+8:
+		return plan.Unavailable(plan.InX87Register)
 	case !r.target.CanRead(r.Machine.Arch, reg):
 		return plan.Unavailable(plan.InVectorRegister)
-	case reg >= addr.MaxRegs:
-		return plan.Reg(reg)
 	case r.regs[reg] == nil:
 		r.regs[reg] = plan.Reg(reg)
 	}
 	return r.regs[reg]
+}
+
+// st0 is DWARF's number of the first of the x87's eight registers.
+const st0 = 33
+
+// inRegister returns the location of all of a register, which has DWARF's number.
+// read gives its words.
+func (r *Reader) inRegister(reg addr.Reg, read func(addr.Reg) *plan.Expr) Location {
+	p := InWord(read(reg))
+	if low, ok := r.Machine.Arch.DWARFVector(uint64(reg)); ok && p[0].Size == WordBits {
+		p = p.put(WordBits, WordBits, InWord(read(low+1))).put(2*WordBits, Endless, Missing(plan.InVectorRegister))
+	}
+	return p
+}
+
+// registerOf returns DWARF's number of the register that x, an OpReg, reads.
+func (r *Reader) registerOf(x *plan.Expr) addr.Reg {
+	if n, _, ok := addr.Reg(x.K).Vector(); ok {
+		return r.Machine.Vector + addr.Reg(n)
+	}
+	return addr.Reg(x.K)
 }
 
 // SP returns the stack pointer.
