@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"os"
@@ -48,6 +49,7 @@ var commands = map[string]command{}
 // and returns the exit status.
 func Main(args []string) int {
 	env := &env{stdin: os.Stdin, stdout: stream{os.Stdout}, stderr: stream{os.Stderr}}
+	env.out = results{bufio.NewWriter(env.stdout)}
 	name, args := chooseCommand(args)
 	cmd, ok := commands[name]
 	switch {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"fmt"
 
 	"github.com/sonde-trace/sonde/internal/capture/doctor"
@@ -21,25 +20,19 @@ type doctorCmd struct {
 
 // run fails if nothing can be traced.
 func (c *doctorCmd) run(env *env) error {
-	out := bufio.NewWriter(env.stdout)
 	var outcome error
 	for _, f := range doctor.Diagnose() {
 		if f.Status == doctor.Failed {
 			outcome = exitStatus(statusFailure)
 		}
 		if c.JSON {
-			if err := writeJSONLine(out, f); err != nil {
-				return err
-			}
+			printJSON(env.out, f)
 			continue
 		}
-		fmt.Fprintf(out, "%-8s %-9s %s\n", f.Status, f.Check, text.AppendSafe(nil, f.Detail))
+		fmt.Fprintf(env.out, "%-8s %-9s %s\n", f.Status, f.Check, text.AppendSafe(nil, f.Detail))
 		if f.Remedy != "" {
-			fmt.Fprintf(out, "%18s %s\n", "remedy:", f.Remedy)
+			fmt.Fprintf(env.out, "%18s %s\n", "remedy:", f.Remedy)
 		}
-	}
-	if err := out.Flush(); err != nil {
-		return err
 	}
 	return outcome
 }

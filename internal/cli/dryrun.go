@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -32,27 +31,25 @@ type siteRow struct {
 }
 
 // printPlans shows each site, its cost class and how each value is read.
-func printPlans(env *env, probes []*spec.Probe, plans []*plan.Plan, asJSON bool) error {
+func printPlans(env *env, probes []*spec.Probe, plans []*plan.Plan, asJSON bool) {
 	var rows []siteRow
 	for _, p := range plans {
 		rows = append(rows, planRows(p)...)
 	}
 	slices.SortStableFunc(rows, func(a, b siteRow) int { return cmp.Compare(a.index, b.index) })
-	out := bufio.NewWriter(env.stdout)
 	var last siteRow
 	for _, row := range rows {
 		row.Probe = probes[row.index].Text
 		if !asJSON {
 			if row.Probe != last.Probe || row.Object != last.Object {
-				fmt.Fprintf(out, "%s  in %s\n", text.Safe(row.Probe), text.Safe(row.Object))
+				fmt.Fprintf(env.out, "%s  in %s\n", text.Safe(row.Probe), text.Safe(row.Object))
 			}
-			printSiteRow(out, &row)
-		} else if err := writeJSONLine(out, row); err != nil {
-			return err
+			printSiteRow(env.out, &row)
+		} else {
+			printJSON(env.out, row)
 		}
 		last = row
 	}
-	return out.Flush()
 }
 
 func printSiteRow(w io.Writer, row *siteRow) {

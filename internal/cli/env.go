@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -19,6 +20,7 @@ import (
 type env struct {
 	stdin          *os.File
 	stdout, stderr stream
+	out            results
 }
 
 // stream is an output that other processes share. Its Write waits for room even
@@ -73,9 +75,9 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // loop or a script only for that, and not for the status 130.
 var errInterrupted = errors.New("interrupted")
 
-// fail prints err, if there is one, and returns the exit status for it.
+// fail flushes the results, prints err if there is one, and returns the exit status for it.
 func (e *env) fail(err error, failure, usage int) int {
-	if err == nil {
+	if err = cmp.Or(e.out.Flush(), err); err == nil {
 		return 0
 	}
 	if errors.Is(err, errInterrupted) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"maps"
@@ -52,20 +51,19 @@ func (c *linesCmd) run(env *env) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(env.stdout)
 	for _, s := range sources {
 		if !c.Where.JSON {
-			fmt.Fprintln(out, text.Safe(strings.TrimSpace(s.Function+" "+s.File)))
+			fmt.Fprintln(env.out, text.Safe(strings.TrimSpace(s.Function+" "+s.File)))
 		}
 		for _, line := range listSource(env, &c.Where.Debug, s, &p.Location) {
 			if !c.Where.JSON {
-				printSourceLine(out, line.Line, line)
-			} else if err := writeJSONLine(out, line); err != nil {
-				return err
+				printSourceLine(env.out, line.Line, line)
+			} else {
+				printJSON(env.out, line)
 			}
 		}
 	}
-	return out.Flush()
+	return nil
 }
 
 func findSources(t *target, p *spec.Probe) ([]locspec.Source, error) {

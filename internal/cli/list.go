@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -63,7 +62,8 @@ func (c *listCmd) run(env *env) error {
 	if len(rows) == 0 {
 		return resolve.NotFound(p, t.where, modules)
 	}
-	return c.print(env, rows, len(modules) > 1)
+	c.print(env, rows, len(modules) > 1)
+	return nil
 }
 
 // listModule finds the functions and the USDT probes that a pattern matches.
@@ -112,9 +112,8 @@ func listPlace(m *module.Module, at *locspec.Place, l *spec.Location) []listRow 
 	return rows
 }
 
-func (c *listCmd) print(env *env, rows []listRow, severalObjects bool) error {
+func (c *listCmd) print(env *env, rows []listRow, severalObjects bool) {
 	const widest = 48 // A longer name pushes its own line's columns, not everyone's.
-	out := bufio.NewWriter(env.stdout)
 	names, width := make([]string, len(rows)), 0
 	for i, row := range rows {
 		if names[i] = row.Name + row.Signature; severalObjects {
@@ -125,10 +124,9 @@ func (c *listCmd) print(env *env, rows []listRow, severalObjects bool) error {
 	for i, row := range rows {
 		if !c.Where.JSON {
 			line := fmt.Sprintf("%-*s  %-8s  %8s  %s", width, names[i], row.Kind, row.Offset, row.source)
-			fmt.Fprintln(out, text.Safe(strings.TrimRight(line, " ")))
-		} else if err := writeJSONLine(out, row); err != nil {
-			return err
+			fmt.Fprintln(env.out, text.Safe(strings.TrimRight(line, " ")))
+		} else {
+			printJSON(env.out, row)
 		}
 	}
-	return out.Flush()
 }

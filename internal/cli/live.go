@@ -72,7 +72,8 @@ func dryRun(env *env, config record.Config, asJSON bool) error {
 	if config.Agent.Wanted() {
 		env.note("the program can take the agent; --calls and --loader have no sites to show")
 	}
-	return printPlans(env, config.Probes, plans, asJSON)
+	printPlans(env, config.Probes, plans, asJSON)
+	return nil
 }
 
 func (r *liveRun) run(to destination) error {

@@ -1,13 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
-	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -78,21 +79,9 @@ func askFirst[T any](t *target, p *spec.Probe, ask func(*resolve.Resolver, *spec
 	return nil, answer, resolve.NotFound(p, t.where, modules)
 }
 
-// findPlaces returns a location's places in the first module that has it.
-func findPlaces(t *target, p *spec.Probe) (*module.Module, []locspec.Place, error) {
-	return askFirst(t, p, (*resolve.Resolver).Places)
-}
-
 // describePlace names a place, as in "clamp srv.c:8, inlined in handle srv.c:22".
 func describePlace(s *event.Schema) string {
-	description := s.Function
-	if description == "" {
-		description = s.Name
-	}
-	if source := sourceOf(s); source != "" {
-		description += " " + source
-	}
-	return description
+	return strings.TrimSpace(cmp.Or(s.Function, s.Name) + " " + sourceOf(s))
 }
 
 // sourceOf says where in the source a place is, or gives "" if that is unknown.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -27,7 +26,6 @@ func init() {
 type probeCmd struct {
 	*probeFlags
 	env     *env
-	out     *bufio.Writer
 	modules map[string]*module.Module
 }
 
@@ -36,10 +34,10 @@ func runProbe(env *env, args []string) error {
 	if err != nil {
 		return usageError{fmt.Errorf("%w\n  see `sonde probe --help`", err)}
 	}
-	c := &probeCmd{flags, env, bufio.NewWriter(env.stdout), map[string]*module.Module{}}
+	c := &probeCmd{flags, env, map[string]*module.Module{}}
 	if c.helping {
-		fmt.Fprint(c.out, c.usage())
-		printExamples(c.out, "probe")
+		fmt.Fprint(c.env.out, c.usage())
+		printExamples(c.env.out, "probe")
 	} else {
 		err = map[byte]func() error{
 			'F': c.showFunctions, 'L': c.showLines, 'V': c.showVariables, 'l': c.showEvents,
@@ -49,15 +47,15 @@ func runProbe(env *env, args []string) error {
 	for _, m := range c.modules {
 		m.Close()
 	}
-	return cmp.Or(err, c.out.Flush())
+	return err
 }
 
 // println prints a line that may have text from a file.
 func (c *probeCmd) println(format string, args ...any) {
 	for i, column := range strings.Split(fmt.Sprintf(format, args...), "\t") {
-		fmt.Fprint(c.out, strings.Repeat("\t", min(i, 1)), text.Safe(column))
+		fmt.Fprint(c.env.out, strings.Repeat("\t", min(i, 1)), text.Safe(column))
 	}
-	fmt.Fprintln(c.out)
+	fmt.Fprintln(c.env.out)
 }
 
 // eventJSON is one site of a kernel event.
@@ -75,9 +73,7 @@ func (c *probeCmd) printJSON(change string, events []tracefs.Event) error {
 	for _, e := range events {
 		for _, s := range e.Sites {
 			row := eventJSON{change, e.String(), s.Path, fmt.Sprintf("%#x", s.At), s.ArgNames(), e.Definition(&s)}
-			if err := writeJSONLine(c.out, row); err != nil {
-				return err
-			}
+			printJSON(c.env.out, row)
 		}
 	}
 	return nil

@@ -19,6 +19,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
 
 // This file has sonde probe's listings, each in the layout that perf prints.
@@ -52,9 +53,7 @@ func (c *probeCmd) showFunctions() error {
 		switch {
 		case !filter(name):
 		case c.json:
-			if err := writeJSONLine(c.out, map[string]string{"function": name}); err != nil {
-				return err
-			}
+			printJSON(c.env.out, map[string]string{"function": name})
 		default:
 			c.println("%s", name)
 		}
@@ -122,8 +121,8 @@ func (c *probeCmd) printLines(source locspec.Source, content []string, from, to 
 		}
 		if !c.json {
 			c.println("%7s  %s", label, line)
-		} else if err := writeJSONLine(c.out, sourceLine{source.Function, source.File, n, label != "", line}); err != nil {
-			return err
+		} else {
+			printJSON(c.env.out, sourceLine{source.Function, source.File, n, label != "", line})
 		}
 	}
 	return nil
@@ -168,7 +167,7 @@ func (c *probeCmd) showVariablesAt(s probeSubject, filter tracefs.Filter) error 
 	if err != nil {
 		return err
 	}
-	m, places, err := findPlaces(t, p)
+	m, places, err := askFirst(t, p, (*resolve.Resolver).Places)
 	if err != nil {
 		return err
 	}
@@ -191,9 +190,7 @@ func (c *probeCmd) showVariablesAt(s probeSubject, filter tracefs.Filter) error 
 			case !c.json:
 				rows = append(rows, asPerfSpells.Replace(v.Type)+"\t"+v.Name)
 			default:
-				if err := writeJSONLine(c.out, variableJSON{newPlaceJSON(&at.Schema), v.Name, v.Type, v.Kind, v.Location, ""}); err != nil {
-					return err
-				}
+				printJSON(c.env.out, variableJSON{newPlaceJSON(&at.Schema), v.Name, v.Type, v.Kind, v.Location, ""})
 			}
 		}
 		if c.json {

@@ -43,8 +43,9 @@ func (c *reportCmd) run(env *env) error {
 	}
 	defer trace.Close()
 	if c.Info {
-		view := newInfoView(env.stdout, trace.Info(), c.View.JSON)
-		return cmp.Or(trace.copyTo(view.Write), view.Close())
+		view := newInfoView(trace.Info())
+		defer view.print(env.out, c.View.JSON)
+		return trace.copyTo(view.Write)
 	}
 	if own, ok := trace.source.(*tracefile.Reader); ok && c.View.Top && !c.View.Stack && len(c.View.PID) == 0 {
 		own.AllowBatches()

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -28,13 +27,10 @@ type infoView struct {
 	// From and To are the times of the first event and the last.
 	From *event.Time `json:"from_ns,omitempty"`
 	To   *event.Time `json:"to_ns,omitempty"`
-
-	out    io.Writer
-	asJSON bool
 }
 
-func newInfoView(out io.Writer, i *event.Info, asJSON bool) *infoView {
-	v := &infoView{Format: i.Format, Host: i.Host, Kernel: i.Kernel, Command: i.Command, Probes: i.Probes, out: out, asJSON: asJSON}
+func newInfoView(i *event.Info) *infoView {
+	v := &infoView{Format: i.Format, Host: i.Host, Kernel: i.Kernel, Command: i.Command, Probes: i.Probes}
 	if i.Arch != 0 {
 		v.Arch = i.Arch.String()
 	}
@@ -58,14 +54,14 @@ func (v *infoView) Write(e *event.Event) error {
 	return nil
 }
 
-func (v *infoView) Close() error {
-	if v.asJSON {
-		return writeJSONLine(v.out, v)
+func (v *infoView) print(out results, asJSON bool) {
+	if asJSON {
+		printJSON(out, v)
+		return
 	}
-	var lines []byte
 	add := func(label, value string) {
 		if value != "" {
-			lines = fmt.Appendf(lines, "%-8s %s\n", label, text.Safe(value))
+			fmt.Fprintf(out, "%-8s %s\n", label, text.Safe(value))
 		}
 	}
 	add("format", v.Format)
@@ -86,6 +82,4 @@ func (v *infoView) Close() error {
 	if n := len(v.Warnings); n > 0 {
 		add("missed", "see the "+counted(uint64(n), "warning")+" above")
 	}
-	_, err := v.out.Write(lines)
-	return err
 }

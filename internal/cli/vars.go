@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"text/tabwriter"
@@ -10,6 +9,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
 
 func init() {
@@ -39,36 +39,33 @@ func (c *varsCmd) run(env *env) error {
 		return err
 	}
 	defer t.close()
-	m, places, err := findPlaces(t, p)
+	m, places, err := askFirst(t, p, (*resolve.Resolver).Places)
 	if err != nil {
 		return err
 	}
 	planner := fetch.NewPlanner(p, m, eval.DefaultLimits, plantarget.Uprobe{})
-	out := bufio.NewWriter(env.stdout)
 	described := false
 	for _, at := range places {
 		described = described || at.Function.Valid() || at.IsUSDT
 		variables := planner.Variables(at.Point)
 		if !c.Where.JSON {
-			printVariables(out, describePlace(&at.Schema), variables)
+			printVariables(env.out, describePlace(&at.Schema), variables)
 			continue
 		}
 		for _, v := range variables {
-			if err := writeJSONLine(out, variableJSON{newPlaceJSON(&at.Schema), v.Name, v.Type, v.Kind, v.Location, v.Missing}); err != nil {
-				return err
-			}
+			printJSON(env.out, variableJSON{newPlaceJSON(&at.Schema), v.Name, v.Type, v.Kind, v.Location, v.Missing})
 		}
 	}
-	if err := out.Flush(); err != nil || described {
+	if err := env.out.Flush(); err != nil || described {
 		return err
 	}
 	env.note(fmt.Sprintf("note: %s has no debug information for %s\n  install its debug file, or use $arg1, $arg2... and $retval", m.Path(), p.Text))
 	return nil
 }
 
-func printVariables(out io.Writer, place string, variables []fetch.Variable) {
-	fmt.Fprintln(out, text.Safe(place))
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+func printVariables(w io.Writer, place string, variables []fetch.Variable) {
+	fmt.Fprintln(w, text.Safe(place))
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, v := range variables {
 		if v.Missing != "" {
 			v.Location = "<" + v.Missing + ">"

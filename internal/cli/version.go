@@ -31,7 +31,8 @@ type versionRow struct {
 func (c *versionCmd) run(env *env) error {
 	row := versionRow{Version: version(), Go: runtime.Version(), Arch: runtime.GOARCH}
 	if c.JSON {
-		return writeJSONLine(env.stdout, row)
+		printJSON(env.out, row)
+		return nil
 	}
 	_, err := fmt.Fprintf(env.stdout, "sonde %s (%s, linux/%s)\n", row.Version, row.Go, row.Arch)
 	return err
