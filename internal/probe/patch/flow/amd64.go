@@ -1,0 +1,291 @@
+package flow
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"slices"
+
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa"
+)
+
+type amd64 struct{}
+
+func (amd64) syscall() (string, addr.Reg) { return "\x0f\x05", addr.RAX }
+
+// scan looks for call, jmp and jcc with 32-bit distances, and for lea from the
+// program counter. It tests eight places at once.
+func (amd64) scan(x *index, code []byte, at addr.Linked) {
+	const ones = 0x0101010101010101
+	zeros := func(w uint64) uint64 { return (w - ones) &^ w } // The top bit of each zero byte, and of some others.
+	i := 0
+	for ; i+16 <= len(code); i += 8 {
+		window := (*[16]byte)(code[i:])
+		first, second := binary.LittleEndian.Uint64(window[:]), binary.LittleEndian.Uint64(window[1:])
+		found := zeros(first&(0xfe*ones)^0xe8*ones) |
+			zeros((first^0x0f*ones)|(second&(0xf0*ones)^0x80*ones)) |
+			zeros((first^0x8d*ones)|(second&(0xc7*ones)^0x05*ones))
+		for found &= 0x80 * ones; found != 0; found &= found - 1 {
+			noteReference(x, code, i+bits.TrailingZeros64(found)/8, at)
+		}
+	}
+	for ; i+5 <= len(code); i++ {
+		noteReference(x, code, i, at)
+	}
+}
+
+func noteReference(x *index, code []byte, i int, at addr.Linked) {
+	from := at + addr.Linked(i)
+	target := func(size int) addr.Linked {
+		return from + addr.Linked(size+int(int32(binary.LittleEndian.Uint32(code[i+size-4:]))))
+	}
+	switch first, second := code[i], code[i+1]; {
+	case first == 0xe8:
+		x.addCall(from, target(5))
+	case first == 0xe9:
+		x.addJump(from, target(5))
+	case i+6 > len(code):
+	case first == 0x0f && second&0xf0 == 0x80:
+		x.addJump(from, target(6))
+	case first == 0x8d && second&0xc7 == 0x05:
+		to := target(6)
+		if x.mark(x.referred, to); to%4 == 0 && i > 0 && code[i-1]&0xf8 == 0x48 {
+			x.tables = append(x.tables, to)
+		}
+	}
+}
+
+// scanImmediates finds the addresses that code which is not position-independent moves, pushes or compares.
+func scanImmediates(x *index, code []byte) {
+	start, size := uint32(x.span.Start), uint32(x.span.End-x.span.Start)
+	for i := 8; i+4 <= len(code); i++ {
+		offset := binary.LittleEndian.Uint32(code[i:]) - start
+		if offset < size && (code[i-1]&0xf8 == 0xb8 || code[i-1] == 0x68 || bytes.IndexByte(code[i-7:i-1], 0xc7) >= 0) {
+			x.referred.set(addr.Linked(offset))
+		}
+	}
+}
+
+func (amd64) hasCall(code []byte) bool {
+	for i, b := range code {
+		if b == 0xe8 || b == 0xff && i+1 < len(code) && code[i+1]>>3&7 == 2 {
+			return true
+		}
+	}
+	return false
+}
+
+func (amd64) constant(code []byte) (addr.Reg, uint32, bool) {
+	switch x := isa.FieldsOf(code); {
+	case x.Narrow || x.InMemory || x.Vector:
+	case x.Opcode&^7 == 0xb8 && !x.Wide:
+		return x.Reg, binary.LittleEndian.Uint32(code[len(code)-4:]), true
+	case x.Opcode == 0xc7 && x.Digit == 0:
+		return x.Base, binary.LittleEndian.Uint32(code[len(code)-4:]), true
+	case x.Opcode&^2 == 0x31 && x.Reg == x.Base:
+		return x.Reg, 0, true
+	}
+	return 0, 0, false
+}
+
+func (amd64) setsNumber(code []byte, wanted func(uint32) bool) bool {
+	for i := range len(code) - 4 {
+		if (code[i] == 0xb8 || bytes.HasSuffix(code[:i+1], []byte("\xc7\xc0"))) && wanted(binary.LittleEndian.Uint32(code[i+1:])) {
+			return true
+		}
+	}
+	return bytes.Contains(code, []byte("\x48\x89\xf8")) // mov %rdi,%rax
+}
+
+func (amd64) markSequences(f *Func) {
+	// The cancellation points of musl and of glibc 2.41 end in "mov %r11,8(%rsp); syscall; ret".
+	const store = "\x4c\x89\x5c\x24\x08"
+	if n := bytes.Index(f.bytes[:f.End-f.Start], []byte(store+"\x0f\x05\xc3")); n >= 0 {
+		if i, exact := f.Find(f.Start + addr.Linked(n+len(store))); exact {
+			f.freezeCancellation(i)
+		}
+	}
+}
+
+func (a amd64) followIndirect(f *Func) {
+	jumps := f.indirectJumps()
+	if len(jumps) == 0 {
+		return
+	}
+	labels, data := a.addressesTaken(f)
+	if f.Go != nil {
+		for _, table := range data {
+			f.pinAddresses(table)
+		}
+		return
+	}
+	hasTable := a.pinTables(f, labels, data)
+	var cases []addr.Linked
+	for _, i := range jumps {
+		switch origin := a.originOf(f, i); {
+		case origin.table != 0:
+			if own := f.pinAddresses(origin.table); len(own) > 0 {
+				f.Insts[i].marks |= markSwitch
+				cases = append(cases, own...)
+			}
+		case origin.computed && origin.loadsDistance && hasTable:
+			f.Insts[i].marks |= markSwitch
+		case origin.computed:
+			f.Insts[i].marks |= markComputed
+			f.pinAll()
+		case hasTable && !origin.found:
+			f.Insts[i].marks |= markComputed
+		}
+	}
+	slices.Sort(cases)
+	f.hasLabels = len(labels) > 0 || slices.ContainsFunc(f.storedLabels(), func(a addr.Linked) bool {
+		_, explained := slices.BinarySearch(cases, a)
+		return !explained
+	})
+}
+
+// addressesTaken returns the addresses that the function computes: of its own inner instructions, and of data.
+func (amd64) addressesTaken(f *Func) (labels, data []addr.Linked) {
+	fixed := f.code.ELF.Type == elf.ET_EXEC
+	for i := range f.own {
+		code := f.Bytes(i)
+		if len(code) < 5 || f.Insts[i].Direct || !fixed && code[1] != 0x8d {
+			continue
+		}
+		var taken []addr.Linked
+		x := isa.FieldsOf(code)
+		if x.Opcode == 0x8d && x.Base == addr.RIP {
+			taken = append(taken, f.Next(i)+addr.Linked(x.Disp))
+		} else if fixed && x.Base != addr.RIP {
+			taken = append(taken, addr.Linked(x.Disp), addr.Linked(binary.LittleEndian.Uint32(code[len(code)-4:])))
+		}
+		for _, a := range taken {
+			if f.isInner(a) {
+				f.pin(a)
+				labels = append(labels, a)
+			} else if f.code.ELF.At(a) != nil {
+				data = append(data, a)
+			}
+		}
+	}
+	slices.Sort(labels)
+	slices.Sort(data)
+	return slices.Compact(labels), slices.Compact(data)
+}
+
+// pinTables tries all data that the function refers to as a table of distances:
+// from its own start, as for a switch, and from a label, as for &&a - &&b.
+func (amd64) pinTables(f *Func, labels, data []addr.Linked) (found bool) {
+	const maxPairs = 1 << 16
+	if len(labels)*len(data) > maxPairs {
+		f.pinAll()
+		labels = nil
+	}
+	for _, table := range data {
+		found = table%4 == 0 && f.pinDistances(table, table, 4) || found
+		for _, label := range labels {
+			found = f.pinDistances(table, label, 4) || found
+			f.pinDistances(table, label, 2)
+		}
+	}
+	return found
+}
+
+// origin is where an indirect jump's destination comes from.
+type origin struct {
+	found         bool
+	table         addr.Linked // of addresses, if it is loaded from one at a fixed place
+	computed      bool        // by an addition
+	loadsDistance bool        // 32 bits are loaded shortly before the addition
+}
+
+func (amd64) originOf(f *Func, jump int) (o origin) {
+	x := isa.FieldsOf(f.Bytes(jump))
+	reg := x.Base
+	loaded := func(x isa.Fields) origin {
+		if x.Base == isa.NoReg && x.Scale == 8 {
+			return origin{found: true, table: addr.Linked(x.Disp)}
+		}
+		return origin{found: true}
+	}
+	if x.InMemory {
+		return loaded(x)
+	}
+	for i := jump - 1; i >= max(0, jump-lookBack) && f.Insts[i].Flow.Continues(); i-- {
+		x := isa.FieldsOf(f.Bytes(i))
+		toReg, toOperand := x.Reg == reg, !x.InMemory && x.Base == reg
+		switch op := x.Opcode; {
+		case x.Vector:
+		case o.computed:
+			o.loadsDistance = o.loadsDistance || x.InMemory && (op == 0x63 || op == 0x8b && !x.Wide && x.Index != isa.NoReg)
+		case f.Insts[i].Flow == isa.Call, op&^7 == 0x58 && toReg, op&^7 == 0xb8 && toReg, op == 0x8d && toReg && x.Base == addr.RIP:
+			return origin{found: f.Insts[i].Flow != isa.Call || reg == addr.RAX}
+		case op == 0x8b && toReg && x.InMemory:
+			return loaded(x)
+		case op == 0x8b && toReg:
+			reg = x.Base
+		case op == 0x89 && toOperand:
+			reg = x.Reg
+		case toReg && (op == 0x03 || op == 0x2b || op == 0x8d), toOperand && (op == 0x01 || op == 0x29),
+			toOperand && op&^2 == 0x81 && (x.Digit == 0 || x.Digit == 5):
+			o.found, o.computed = true, true
+		}
+	}
+	return o
+}
+
+func (amd64) references(f *Func) iter.Seq[reference] {
+	return func(yield func(reference) bool) {
+		for i := range f.own {
+			code := f.Bytes(i)
+			if len(code) < 5 || f.Insts[i].Direct {
+				continue
+			}
+			x := isa.FieldsOf(code)
+			r := reference{inst: i, to: f.Next(i) + addr.Linked(x.Disp), loads: x.Opcode != 0x8d, into: isa.NoReg}
+			if x.Opcode == 0x8b || x.Opcode == 0x8d {
+				r.into = x.Reg
+			}
+			if reg, value, ok := (amd64{}).constant(code); ok && f.code.ELF.Type == elf.ET_EXEC {
+				r = reference{inst: i, to: addr.Linked(value), into: reg}
+			} else if x.Base != addr.RIP {
+				continue
+			}
+			if !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+func (amd64) mentions(code []byte, at, target addr.Linked) iter.Seq[addr.Linked] {
+	return func(yield func(addr.Linked) bool) {
+		for i := 1; i+4 <= len(code); i++ {
+			distance := uint32(target - at - addr.Linked(i+4))
+			short := code[i-1] == 0xeb && int32(int8(code[i])) == int32(distance)+3
+			if (short || binary.LittleEndian.Uint32(code[i:]) == distance) && !yield(at+addr.Linked(i)) {
+				return
+			}
+		}
+	}
+}
+
+func (amd64) mayWrite(code []byte, reg addr.Reg) bool {
+	x := isa.FieldsOf(code)
+	switch op := x.Opcode; {
+	case x.Vector:
+		return false
+	case op&^7 == 0x58, op&^0xf == 0x140, op == 0x12c, op == 0x12d, 0x1b6 <= op && op <= 0x1bf: // pop, cmov, conversions and counts
+		return x.Reg == reg
+	case op&^0xf == 0x190, op&^3 == 0x18: // set and sbb
+		return !x.InMemory && x.Base == reg
+	}
+	return reg == addr.RAX || reg == addr.RDX || reg == addr.RCX
+}
+
+func (amd64) survivesCalls(reg addr.Reg) bool {
+	return reg == addr.RBX || reg == addr.RBP || addr.R12 <= reg && reg <= addr.R15
+}

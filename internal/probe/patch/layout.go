@@ -1,0 +1,84 @@
+package patch
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/sonde-trace/sonde/internal/core/addr"
+)
+
+// Layout is the trampolines of one file, and the changes to its code that lead
+// to them. It needs the file no more, and may be linked for many processes at once.
+type Layout struct {
+	Refused []Refusal
+
+	machine       machine
+	area, changes buffer
+	spans         []span // of changes, by address
+}
+
+type span struct {
+	at                   addr.Linked
+	old                  []byte
+	start                int // in the code of Layout.changes
+	firstFixup, endFixup int
+}
+
+// Write is a change to the file's code.
+type Write struct {
+	At       addr.Linked
+	Old, New []byte // of one length
+}
+
+// Size returns the length of the area, with its header.
+func (l *Layout) Size() int { return len(l.area.code) }
+
+// Reach returns the lowest and the highest address at which the area can start.
+// They are in the file's own terms, as for [Layout.Link], and so may be negative.
+func (l *Layout) Reach() (lowest, highest int64) {
+	low, high := int64(math.MaxInt64), int64(math.MinInt64)
+	note := func(a addr.Linked) { low, high = min(low, int64(a)), max(high, int64(a)) }
+	for _, s := range l.spans {
+		note(s.at)
+	}
+	for _, x := range l.area.fixups {
+		if !x.toArea {
+			note(x.to)
+		}
+	}
+	if low > high {
+		return math.MinInt64 / 2, math.MaxInt64 / 2
+	}
+	const margin = 8192 // for an instruction's length, and distances between pages
+	reach := l.machine.reach() - margin
+	return high - reach, low + reach - int64(l.Size())
+}
+
+// Link returns the contents of the area, whose header is left zero, and the
+// changes by address. The area's address is given less the file's load bias,
+// wrapping around if it lies below, and is a multiple of the page size.
+//
+// The changes depend on each other: the code must not run with only some of them.
+func (l *Layout) Link(area addr.Linked) (code []byte, writes []Write, err error) {
+	if lowest, highest := l.Reach(); int64(area) < lowest || int64(area) > highest || area%4096 != 0 {
+		return nil, nil, fmt.Errorf("trampolines at %#x are out of the code's reach, or not at the start of a page", int64(area))
+	}
+	apply := func(code []byte, base addr.Linked, fixups []fixup) {
+		for _, x := range fixups {
+			if x.toArea {
+				x.to += area
+			}
+			l.machine.resolve(code[x.offset:], x.kind, base+addr.Linked(x.offset), x.to)
+		}
+	}
+	code = slices.Clone(l.area.code)
+	apply(code, area, l.area.fixups)
+	changed := slices.Clone(l.changes.code)
+	writes = make([]Write, len(l.spans))
+	for i, s := range l.spans {
+		apply(changed, s.at-addr.Linked(s.start), l.changes.fixups[s.firstFixup:s.endFixup])
+		writes[i] = Write{s.at, s.old, slices.Clip(changed[s.start:][:len(s.old)])}
+	}
+	return code, writes, nil
+}
