@@ -138,10 +138,12 @@ func TestLTTngLosses(t *testing.T) {
 	}
 }
 
-func TestCTF2IsRefused(t *testing.T) {
-	d := testprog.NewDir(t, testprog.Files{"trace/metadata": "\x1e{\"type\": \"preamble\", \"version\": 2}\n"})
-	r := d.Run(testprog.Sonde(t), "report", "trace")
-	if wantText(t, r.Stderr, "trace", "CTF 2"); r.Status != 1 {
-		t.Errorf("status %d, want 1", r.Status)
-	}
+func TestCTF2Sample(t *testing.T) {
+	text, err := os.ReadFile(testprog.Shared(t, "samples", "ctf2.babeltrace.txt"))
+	testprog.Check(t, err)
+	d, trace := testprog.NewDir(t, nil), testprog.Shared(t, "samples", "ctf2")
+	lines, _, _ := report(t, d, trace)
+	same(t, ctfRows(string(text)), lttngRows(lines, "lttng_ust_cyg_profile"), "Frames")
+	checkPairs(t, lines)
+	wantText(t, d.Must(testprog.Sonde(t), "maps", trace), "libnuma.so", "4e42dd16")
 }

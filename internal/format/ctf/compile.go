@@ -49,9 +49,10 @@ type field struct {
 	role      role
 	bigEndian bool
 	slot      slot
-	members   []*field // or the one element of an array
-	source    *field   // of an array's length or a variant's choice
-	options   []*field // of a variant, for each label of source; nil where there is none
+	members   []*field     // or the one element of an array
+	source    *field       // of an array's length or a variant's choice
+	choices   []tsdl.Label // of a variant: the ranges of source
+	options   []*field     // for each choice; nil where there is none
 }
 
 func (f *field) member(name string) *field {
@@ -65,8 +66,25 @@ func (f *field) member(name string) *field {
 	return nil
 }
 
-func (f *field) slotOf(name string) slot {
-	if m := f.member(name); m != nil {
+// meaning is the field's name or, where roles take the place of names, its role.
+func (f *field) meaning() string { return cmp.Or(f.Role, f.name) }
+
+// find returns the integer of a header that has a meaning, or nil.
+func (f *field) find(meaning string) *field {
+	for _, m := range slices.Backward(f.members) {
+		if m.Class == tsdl.Struct {
+			if m = m.find(meaning); m != nil && m.Role != "" {
+				return m
+			}
+		} else if m.meaning() == meaning {
+			return m
+		}
+	}
+	return nil
+}
+
+func (f *field) slotOf(meaning string) slot {
+	if m := f.find(meaning); m != nil {
 		return m.slot
 	}
 	return 0
@@ -127,7 +145,7 @@ func (c *compiler) compileScope(scope string, t *tsdl.Type) *field {
 	}
 	c.scope = scope
 	before := c.fields
-	f := c.compile(scope, t)
+	f := c.compile(new(field), scope, t)
 	if c.fields-before > maxHeaderFields && (scope == packetHeader || scope == packetContext || scope == eventHeader) {
 		c.fail("%s has more than the limit of %d fields", scope, maxHeaderFields)
 	}
@@ -135,29 +153,29 @@ func (c *compiler) compileScope(scope string, t *tsdl.Type) *field {
 	return f
 }
 
-func (c *compiler) compile(name string, t *tsdl.Type) *field {
+func (c *compiler) compile(parent *field, name string, t *tsdl.Type) *field {
 	f := &field{Type: t, name: name, bigEndian: t.Order == tsdl.Big || t.Order == tsdl.Native && c.bigEndian}
 	if c.fields++; c.fields > maxFields {
 		c.fail("the types have more than the limit of %d fields", maxFields)
 	}
 	if t.Path != nil || t.Class == tsdl.Variant {
-		if f.source = c.resolve(t.Path); f.source == nil || f.source.Class != tsdl.Integer {
+		if f.source = c.resolve(t.Path, t.Up); f.source == nil || f.source.Class != tsdl.Integer {
 			c.fail("%s depends on %q, which is not an earlier integer", name, strings.Join(t.Path, "."))
 		}
 	}
-	if c.err != nil {
+	if parent.members = append(parent.members, f); c.err != nil {
 		return f
 	}
 	switch t.Class {
 	case tsdl.Integer:
 		c.slots++
 		f.slot, f.role = c.slots, c.headerRole(f)
-	case tsdl.Array:
-		f.members = []*field{c.compile("", t.Element)}
-	case tsdl.Struct, tsdl.Variant:
-		c.open = append(c.open, f)
+	case tsdl.Array, tsdl.Struct, tsdl.Variant:
+		if c.open = append(c.open, f); t.Class == tsdl.Array {
+			c.compile(f, "", t.Element)
+		}
 		for _, m := range t.Members {
-			f.members = append(f.members, c.compile(plainName(m.Name), m.Type))
+			c.compile(f, plainName(m.Name), m.Type)
 		}
 		c.open = c.open[:len(c.open)-1]
 	}
@@ -168,41 +186,54 @@ func (c *compiler) compile(name string, t *tsdl.Type) *field {
 }
 
 func (c *compiler) matchOptions(variant *field) {
-	c.fields += len(variant.source.Labels)
+	if variant.choices = variant.Labels; variant.choices == nil {
+		variant.choices = variant.source.Labels
+	}
+	c.fields += len(variant.choices)
 	byName := map[string]*field{}
 	for _, m := range variant.members {
 		byName[m.name] = m
 	}
-	for _, label := range variant.source.Labels {
+	for _, label := range variant.choices {
 		variant.options = append(variant.options, cmp.Or(byName[plainName(label.Name)], byName[label.Name]))
 	}
 }
 
 func (c *compiler) headerRole(f *field) role {
 	switch {
-	case c.scope == eventHeader && f.name == "id":
+	case c.scope == eventHeader && f.meaning() == "id":
 		return roleEventID
-	case c.scope == eventHeader && (f.Clock != "" || f.name == "timestamp"), c.scope == packetContext && f.name == "timestamp_begin":
+	case c.scope == eventHeader && (f.Clock != "" || f.meaning() == "timestamp"), c.scope == packetContext && f.meaning() == "timestamp_begin",
+		f.Role == tsdl.ClockRole:
 		c.clock = cmp.Or(f.Clock, c.clock)
 		return roleClock
 	}
 	return roleNone
 }
 
-// resolve finds a field by a path from a scope, or from the nearest structure that has it.
-func (c *compiler) resolve(path []string) *field {
+// resolve finds a field by a path from a scope, or from the nearest structure that
+// has it, outside the innermost up.
+func (c *compiler) resolve(path []string, up int) *field {
 	const maxPath = 64
 	if len(path) == 0 || len(path) > maxPath {
 		return nil
 	}
 	joined := strings.Join(path, ".")
 	for _, f := range slices.Backward(c.open) {
+		if f.Class == tsdl.Struct && up > 0 {
+			up--
+			continue
+		}
 		c.fields += len(f.members) / 64 // Searching is work too.
 		rest := path
 		if tail, ok := strings.CutPrefix(joined, f.name+"."); ok && strings.Contains(f.name, ".") {
 			rest = strings.Split(tail, ".")
 		}
-		for _, name := range rest {
+		for i, name := range rest {
+			// A path does not name the element or the option that it passes through.
+			for i > 0 && f != nil && f.Class != tsdl.Struct && len(f.members) > 0 && slices.Contains(c.open, f) {
+				f = f.members[len(f.members)-1]
+			}
 			f = f.member(plainName(name))
 		}
 		if f != nil {
@@ -222,9 +253,6 @@ func compileTrace(blocks tsdl.Metadata, cut bool) (*trace, error) {
 		return nil, errors.New("it has no trace block")
 	}
 	top := blocks["trace"][0]
-	if number(top, "major") == 2 {
-		return nil, errVersion2
-	}
 	c := compiler{bigEndian: tsdl.ParseOrder(top.Values["byte_order"]) == tsdl.Big}
 	t := &trace{uuid: top.Values["uuid"], streams: map[uint64]*streamClass{}, declared: map[string]bool{}, cut: cut}
 	for _, env := range blocks["env"] {
@@ -262,10 +290,10 @@ func (c *compiler) compileStream(t *trace, b tsdl.Block, events, clocks []tsdl.B
 	s.contentSize, s.packetSize = s.packetContext.slotOf("content_size"), s.packetContext.slotOf("packet_size")
 	s.sequence, s.discarded = s.packetContext.slotOf("packet_seq_num"), s.packetContext.slotOf("events_discarded")
 	if s.discarded != 0 {
-		s.discardedMask = 1<<s.packetContext.member("events_discarded").Bits - 1
+		s.discardedMask = 1<<s.packetContext.find("events_discarded").Bits - 1
 	}
 	s.eventHeader = c.compileScope(eventHeader, b.Types["event.header"])
-	s.clock = findClock(clocks, c.clock)
+	s.clock = findClock(clocks, cmp.Or(b.Values["clock"], c.clock))
 	shared := c.compileScope(streamContext, b.Types["event.context"])
 
 	open, slots := len(c.open), c.slots
@@ -344,7 +372,7 @@ func (f *field) class() event.Class {
 		return event.String
 	case f.Class == tsdl.Float:
 		return event.Float
-	case f.Class != tsdl.Integer || f.Labels != nil:
+	case f.Class != tsdl.Integer || f.Labels != nil || f.Boolean:
 		return event.Mixed
 	case f.Hex:
 		return event.Pointer

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"unicode/utf16"
 
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/format/ctf/tsdl"
@@ -73,6 +74,10 @@ func (d *decoder) bits(f *field) uint64 {
 }
 
 func (d *decoder) integer(f *field) uint64 {
+	if f.Variable {
+		d.slots[f.slot] = d.leb128(f.Signed)
+		return d.slots[f.slot]
+	}
 	n := d.bits(f)
 	if f.Signed {
 		n = uint64(int64(n<<(64-f.Bits)) >> (64 - f.Bits))
@@ -81,11 +86,54 @@ func (d *decoder) integer(f *field) uint64 {
 	return n
 }
 
+func (d *decoder) leb128(signed bool) (n uint64) {
+	octet := field{Type: &tsdl.Type{Align: 8, Bits: 8}}
+	for shift := 0; shift < 70; shift += 7 {
+		b := d.bits(&octet)
+		if n |= b & 0x7f << shift; b >= 0x80 {
+			continue
+		}
+		if signed && b&0x40 != 0 {
+			n |= ^uint64(0) << (shift + 7)
+		}
+		return n
+	}
+	d.fail(errors.New("an integer is longer than 64 bits"))
+	return 0
+}
+
+// wideText reads text in UTF-16 or UTF-32, and returns it in UTF-8.
+func (d *decoder) wideText(f *field) []byte {
+	unit, end := field{Type: &tsdl.Type{Align: 8, Bits: 8 * f.Unit}, bigEndian: f.bigEndian}, ^uint64(0)
+	if f.Class == tsdl.Array {
+		end = d.pos + 8*d.length(f)
+	}
+	var units []uint16
+	for d.pos+unit.Bits <= end {
+		if c := d.bits(&unit); c == 0 {
+			break
+		} else if f.Unit == 2 {
+			units = append(units, uint16(c))
+		} else {
+			units = utf16.AppendRune(units, rune(c))
+		}
+	}
+	if f.Class == tsdl.Array {
+		if d.pos = end; end > d.end {
+			d.fail(errShort)
+		}
+	}
+	return []byte(string(utf16.Decode(units)))
+}
+
 // text reads a string, or an array of characters up to its first NUL.
 func (d *decoder) text(f *field) []byte {
 	if d.align(8); d.pos > d.end {
 		d.fail(errShort)
 		return nil
+	}
+	if f.Unit > 0 {
+		return d.wideText(f)
 	}
 	rest := d.data[(d.pos-d.origin)/8 : (d.end-d.origin)/8]
 	var size uint64
@@ -119,9 +167,9 @@ func (d *decoder) length(f *field) uint64 {
 }
 
 // labelOf returns the index of the first label of an enumeration that covers n, or -1.
-func labelOf(f *field, n uint64) int {
-	for i := range f.Labels {
-		if label := &f.Labels[i]; n-label.Low <= label.High-label.Low { // This holds for signed bounds too.
+func labelOf(labels []tsdl.Label, n uint64) int {
+	for i := range labels {
+		if label := &labels[i]; n-label.Low <= label.High-label.Low { // This holds for signed bounds too.
 			return i
 		}
 	}
@@ -129,10 +177,12 @@ func labelOf(f *field, n uint64) int {
 }
 
 func (d *decoder) option(variant *field) *field {
-	if i := labelOf(variant.source, d.slots[variant.source.slot]); i >= 0 && variant.options[i] != nil {
+	if i := labelOf(variant.choices, d.slots[variant.source.slot]); i >= 0 && variant.options[i] != nil {
 		return variant.options[i]
 	}
-	d.fail(errNoOption)
+	if !variant.Optional {
+		d.fail(errNoOption)
+	}
 	return nil
 }
 
@@ -194,7 +244,9 @@ func (d *decoder) appendValue(dst []byte, f *field) []byte {
 	}
 	option := d.option(f)
 	if option == nil {
-		return dst
+		return value.AppendWord(dst, "none")
+	} else if f.Optional {
+		return d.appendValue(dst, option)
 	}
 	dst, mark := value.BeginNamed(dst, value.Variant, option.name)
 	return value.End(d.appendValue(dst, option), mark)
@@ -223,9 +275,11 @@ func (d *decoder) appendArray(dst []byte, f *field) []byte {
 }
 
 func appendInteger(dst []byte, f *field, n uint64) []byte {
-	switch i := labelOf(f, n); {
+	switch i := labelOf(f.Labels, n); {
 	case i >= 0:
 		return value.AppendWord(dst, f.Labels[i].Name)
+	case f.Boolean:
+		return value.AppendNumber(dst, value.Bool, min(n, 1))
 	case f.Hex:
 		return value.AppendNumber(dst, value.Hex, n<<(64-f.Bits)>>(64-f.Bits))
 	case f.Signed:

@@ -20,17 +20,12 @@ const (
 	metadataName  = "metadata"
 	metadataMagic = 0x75d11d57
 	textSignature = "/* CTF 1."
-	// jsonSeparator starts each fragment of CTF 2's metadata (RFC 7464).
-	jsonSeparator = "\x1e"
 
 	maxMetadata = 64 << 20
 	// maxFolderDepth reaches the traces of a rotated session, from the folder of all sessions.
 	maxFolderDepth = 8
 	maxEntries     = 1 << 20
 )
-
-var errVersion2 = errors.New("it is a CTF 2 trace, and only CTF 1.8 is supported; " +
-	"have LTTng record CTF 1.8, or read this one with babeltrace2 2.1 or later")
 
 // Is reports whether path is a folder with a CTF trace in or below it, or a trace's metadata file.
 func Is(path string) bool {
@@ -67,7 +62,7 @@ func findTraces(root string, found func(folder string) error) error {
 func isMetadata(path string) bool {
 	head, err := safefile.Read(path, int64(len(textSignature)))
 	_, packed := packetOrder(head)
-	return err == nil && (packed || string(head) == textSignature || bytes.HasPrefix(head, []byte(jsonSeparator)))
+	return err == nil && (packed || string(head) == textSignature || bytes.HasPrefix(head, []byte(tsdl.Separator)))
 }
 
 func packetOrder(data []byte) (bigEndian, packed bool) {
@@ -78,18 +73,20 @@ func packetOrder(data []byte) (bigEndian, packed bool) {
 
 // metadataText joins the contents of metadata packets. Text is returned as it is.
 func metadataText(data []byte) (string, error) {
-	const headerSize = 37
 	if bigEndian, packed := packetOrder(data); packed {
 		var text []byte
-		for c := wire.New(data, bigEndian); c.Len() > headerSize; {
+		for c := wire.New(data, bigEndian); c.Len() > 37; {
+			start, headerSize := c.Pos(), uint64(37)
 			magic, _ := c.U32(), c.Bytes(20)
 			content, size := uint64(c.U32()/8), uint64(c.U32()/8)
 			schemes, major := c.Bytes(3), c.U8()
-			switch c.Skip(1); {
-			case major == 2:
-				return "", errVersion2
+			if c.Skip(1); major == 2 { // CTF2-PMETA-1.0 adds three reserved bytes and the header's size.
+				c.Skip(7)
+				headerSize += 7
+			}
+			switch {
 			case magic != metadataMagic || content < headerSize || size < content:
-				return "", fmt.Errorf("the packet at offset %#x is damaged", c.Pos()-headerSize)
+				return "", fmt.Errorf("the packet at offset %#x is damaged", start)
 			case string(schemes[:2]) != "\x00\x00":
 				return "", errors.New("it is compressed or encrypted, which is not supported")
 			}
@@ -97,9 +94,6 @@ func metadataText(data []byte) (string, error) {
 			c.Skip(size - headerSize)
 		}
 		data = text
-	}
-	if bytes.HasPrefix(data, []byte(jsonSeparator)) {
-		return "", errVersion2
 	}
 	return string(data), nil
 }
@@ -151,7 +145,7 @@ func loadTrace(folder string) (*trace, error) {
 		return nil, err
 	}
 	t, err := parseTrace(data)
-	if err != nil && !errors.Is(err, errVersion2) {
+	if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
 	}
 	return t, err
@@ -165,7 +159,11 @@ func parseTrace(data []byte) (*trace, error) {
 	if err != nil {
 		return nil, err
 	}
-	blocks, err := tsdl.Parse(text)
+	parse := tsdl.Parse
+	if strings.HasPrefix(text, tsdl.Separator) {
+		parse = tsdl.ParseJSON
+	}
+	blocks, err := parse(text)
 	cut := errors.Is(err, tsdl.ErrCut) && len(blocks["event"]) > 0
 	if err != nil && !cut {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package ctf reads and writes the Common Trace Format 1.8, as LTTng uses it.
+// Package ctf reads the Common Trace Format 1.8 and 2, and writes 1.8, as LTTng uses it.
 //
 // A trace is a folder with a metadata file, which declares every layout, and a
 // file of packets for each CPU. The reader takes all the traces below a folder

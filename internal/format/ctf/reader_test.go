@@ -190,8 +190,12 @@ func TestCuts(t *testing.T) {
 
 func packetized(metadata string, major uint8) (out []byte) {
 	for piece := range slices.Chunk([]byte(metadata), 100) {
-		bits := 8 * uint32(37+len(piece))
-		out = pack(out, uint32(metadataMagic), [20]byte{}, bits, bits+16, []uint8{0, 0, 0, major, 8}, piece, "\x00\x00")
+		var more []byte
+		if major == 2 {
+			more = pack([3]byte{}, uint32(8*44))
+		}
+		bits := 8 * uint32(37+len(more)+len(piece))
+		out = pack(out, uint32(metadataMagic), [20]byte{}, bits, bits+16, []uint8{0, 0, 0, major, 8}, more, piece, "\x00\x00")
 	}
 	return out
 }
@@ -204,8 +208,6 @@ func TestMetadata(t *testing.T) {
 		bomb += fmt.Sprintf("typealias struct { t%d a; t%[1]d b; } := t%d;", i, i+1)
 	}
 	for metadata, want := range map[string]string{
-		"\x1e{}":                           "CTF 2",
-		string(packetized("\x1e{}", 2)):    "CTF 2",
 		aliases:                            "no trace block",
 		bomb + "event { fields := t30; };": "limit of",
 		aliases + "trace {}; event { fields := struct { u8 a[b]; u8 b; }; };": `a depends on "b"`,
@@ -279,6 +281,7 @@ func TestWrittenValuesAndHistory(t *testing.T) {
 
 func FuzzReader(f *testing.F) {
 	f.Add(lttng, loading)
+	f.Add(version2, []byte(version2Events))
 	f.Add(string(packetized(fmt.Sprintf(bitFields, "be"), 1)), []byte("\x10\x00\x00\x00\x08\x20\x00\x00\x00\x03\x03ab\x00"))
 	folder := f.TempDir()
 	f.Fuzz(func(t *testing.T, metadata string, stream []byte) {

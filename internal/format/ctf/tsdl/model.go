@@ -1,5 +1,6 @@
 // Package tsdl parses the metadata of a CTF 1.8 trace, which is written in the
-// Trace Stream Description Language (Common Trace Format 1.8.3, section 7).
+// Trace Stream Description Language (Common Trace Format 1.8.3, section 7). It
+// gives the JSON metadata of CTF 2 in the same terms.
 package tsdl
 
 // Class is the kind of a [Type].
@@ -25,6 +26,12 @@ const (
 	Big
 )
 
+// Roles that are no names in CTF 1.8.
+const (
+	NoRole    = "no role"
+	ClockRole = "the clock"
+)
+
 // Type describes a field. Types may be shared, and are immutable.
 type Type struct {
 	Class Class
@@ -37,7 +44,16 @@ type Type struct {
 	Hex    bool
 	Text   bool   // it is a character
 	Clock  string // the clock whose value it holds
+	// Labels name an Integer's values. If a Variant has them, they choose its members.
 	Labels []Label
+
+	// Only CTF 2 has these.
+	Boolean  bool
+	Variable bool   // it is in LEB128
+	Role     string // the name that CTF 1.8 gives to a field with this meaning
+	Unit     uint64 // the bytes of a code unit, in text that is not UTF-8
+	Optional bool   // a Variant that may hold nothing
+	Up       int    // how many of the structures around it Path starts outside
 
 	Members []Member // Struct and Variant
 	Element *Type    // Array
