@@ -21,14 +21,23 @@ type debugFlags struct {
 // moduleOptions returns where to look, which includes the servers in DEBUGINFOD_URLS.
 func (d *debugFlags) moduleOptions(env *env) *module.Options {
 	options := &module.Options{DebugDirs: d.DebugDir, Root: d.Sysroot, Note: func(s string) { env.note("note: " + s) }}
-	if client := debuginfod.FromEnv(); client != nil {
+	if client := debuginfodClient(env); client != nil {
+		options.Fetch = client.Fetch
+	}
+	return options
+}
+
+// debuginfodClient returns nil unless DEBUGINFOD_URLS names servers.
+func debuginfodClient(env *env) *debuginfod.Client {
+	client := debuginfod.FromEnv()
+	if client != nil {
+		client.Note = func(s string) { env.note("note: " + s) }
 		client.Progress = func(label string) (func(done, total int64), func()) {
 			bar := env.newProgress(label)
 			return bar.update, bar.finish
 		}
-		options.Fetch = client.Fetch
 	}
-	return options
+	return client
 }
 
 // openModule opens a binary that the user named. With --sysroot, an absolute

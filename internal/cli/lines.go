@@ -9,6 +9,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/locate"
+	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
@@ -47,7 +48,7 @@ func (c *linesCmd) run(env *env) error {
 		return err
 	}
 	defer t.close()
-	sources, err := findSources(t, p)
+	m, sources, err := findSources(t, p)
 	if err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func (c *linesCmd) run(env *env) error {
 		if !c.Where.JSON {
 			fmt.Fprintln(env.out, text.Safe(strings.TrimSpace(s.Function+" "+s.File)))
 		}
-		for _, line := range listSource(env, &c.Where.Debug, s, &p.Location) {
+		for _, line := range listSource(env, &c.Where.Debug, m, s, &p.Location) {
 			if !c.Where.JSON {
 				printSourceLine(env.out, line.Line, line)
 			} else {
@@ -66,11 +67,10 @@ func (c *linesCmd) run(env *env) error {
 	return nil
 }
 
-func findSources(t *target, p *spec.Probe) ([]locspec.Source, error) {
+func findSources(t *target, p *spec.Probe) (*module.Module, []locspec.Source, error) {
 	asLine := *p // So that an error speaks of files and debug information.
 	asLine.Location.Kind = spec.AtLine
-	_, sources, err := askFirst(t, &asLine, (*resolve.Resolver).Sources)
-	return sources, err
+	return askFirst(t, &asLine, (*resolve.Resolver).Sources)
 }
 
 // printSourceLine prints a line, with a number only if it can be probed.
@@ -84,9 +84,9 @@ func printSourceLine(w io.Writer, number int, line sourceLine) {
 
 // listSource returns the lines of a function, of a whole file, or around the
 // line that a location names. Without the file, it gives those that have code.
-func listSource(env *env, debug *debugFlags, s locspec.Source, l *spec.Location) []sourceLine {
+func listSource(env *env, debug *debugFlags, m *module.Module, s locspec.Source, l *spec.Location) []sourceLine {
 	numbers := slices.Sorted(maps.Keys(s.Lines))
-	content, err := readSource(debug, s.File)
+	content, err := readSource(env, debug, m, s.File)
 	if err != nil {
 		env.note(fmt.Sprintf("note: only line numbers are shown: %v", err))
 	}
@@ -118,12 +118,21 @@ func listSource(env *env, debug *debugFlags, s locspec.Source, l *spec.Location)
 	return lines
 }
 
-func readSource(debug *debugFlags, path string) ([]string, error) {
+// readSource asks debuginfod for a file that is not here.
+func readSource(env *env, debug *debugFlags, m *module.Module, path string) ([]string, error) {
+	var content []byte
 	f, err := locate.OpenIn(debug.Sysroot, path)
+	if err == nil {
+		defer f.Close()
+		content, err = io.ReadAll(io.LimitReader(f, maxSourceSize))
+	} else if client := debuginfodClient(env); client != nil {
+		var failed error
+		if content, failed = client.Source(m.ELF().BuildID(), path, maxSourceSize); content != nil || failed != nil {
+			err = failed
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, maxSourceSize))
-	return strings.Split(strings.TrimSuffix(strings.ReplaceAll(string(content), "\r\n", "\n"), "\n"), "\n"), err
+	return strings.Split(strings.TrimSuffix(strings.ReplaceAll(string(content), "\r\n", "\n"), "\n"), "\n"), nil
 }

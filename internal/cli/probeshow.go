@@ -88,9 +88,9 @@ func (c *probeCmd) showLines() error {
 	if err != nil {
 		return err
 	}
-	sources, err := findSources(t, p)
+	m, sources, err := findSources(t, p)
 	for _, source := range sources {
-		content := c.sourceText(source.File)
+		content := c.sourceText(m, source.File)
 		from, to := max(1, source.Start+first), source.Start+last
 		if parts[3] == "" {
 			to = slices.Max(append(slices.Collect(maps.Keys(source.Lines)), from)) + trailing
@@ -129,14 +129,14 @@ func (c *probeCmd) printLines(source locspec.Source, content []string, from, to 
 }
 
 // sourceText reads a source file, or the longest end of its path under --source.
-func (c *probeCmd) sourceText(file string) []string {
+func (c *probeCmd) sourceText(m *module.Module, file string) []string {
 	for rest, more := file, c.source != ""; more; _, rest, more = strings.Cut(rest, "/") {
 		if path := filepath.Join(c.source, rest); isRegular(path) {
 			file = path
 			break
 		}
 	}
-	content, err := readSource(&c.debug, file)
+	content, err := readSource(c.env, &c.debug, m, file)
 	if err != nil {
 		c.note(fmt.Sprintf("only line numbers are shown: %v; give the source's folder with -s", err))
 	}

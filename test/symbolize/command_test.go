@@ -233,6 +233,10 @@ func TestRealDebuginfod(t *testing.T) {
 	if r := run(closed, "debuginfod-find", "debuginfo", "abcdef0123456789"); r.Stdout != d.Join("cache/abcdef0123456789/debuginfo\n") {
 		t.Errorf("elfutils does not find the file in the cache: %+v", r)
 	}
+	// The sysroot has no sources.
+	if r := run(url, sonde, "lines", "--sysroot", "root", "/usr/bin/prog", "db::put"); !strings.Contains(r.Stdout, "put(int") || r.Stderr != "" {
+		t.Errorf("the source: %+v", r)
+	}
 	if r := run(url, sonde, "llvm-symbolizer", "--build-id=abcdef0123456789", put); !strings.Contains(r.Stdout, "store.cc:4") {
 		t.Errorf("by build ID alone: %+v", r)
 	}

@@ -15,15 +15,14 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/object/locate"
 )
 
 // entry is the cache's place for one file: BUILDID/KIND. An empty file there
 // says that no server had it.
 type entry struct {
-	root *os.Root
-	name string
-	id   addr.BuildID
+	root   *os.Root
+	name   string
+	accept func(file *os.File, path string) error
 }
 
 // systemCache is for root when HOME is another user's, as under `sudo -E`.
@@ -50,6 +49,18 @@ func cacheDir() (string, error) {
 	return dir, err
 }
 
+// unverifiedDir is a cache that no other program reads.
+func unverifiedDir() (string, error) {
+	dir, err := os.UserCacheDir()
+	if dir = filepath.Join(dir, "sonde", "debuginfod-unverified"); err == nil {
+		err = checkOwner(dir)
+	}
+	if err != nil && os.Geteuid() == 0 {
+		return systemCache + "-unverified", nil
+	}
+	return dir, err
+}
+
 // checkOwner refuses a folder that is, or would be created in, another user's.
 func checkOwner(dir string) error {
 	info, err := os.Lstat(dir)
@@ -64,8 +75,11 @@ func checkOwner(dir string) error {
 
 // openEntry opens the cache, creating it if need be. It refuses one that
 // another user could have filled.
-func openEntry(id addr.BuildID, kind locate.Kind) (*entry, error) {
+func openEntry(it *item, unverified bool) (*entry, error) {
 	dir, err := cacheDir()
+	if unverified {
+		dir, err = unverifiedDir()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +94,7 @@ func openEntry(id addr.BuildID, kind locate.Kind) (*entry, error) {
 		root.Close()
 		return nil, fmt.Errorf("another user can write to the cache %s", dir)
 	}
-	return &entry{root, filepath.Join(id.String(), string(kind)), id}, nil
+	return &entry{root, filepath.Join(it.id.String(), it.name), it.accept}, nil
 }
 
 func owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
@@ -89,58 +103,59 @@ func isPrivate(info fs.FileInfo) bool { return owner(info) == os.Geteuid() && in
 
 func (e *entry) close() { e.root.Close() }
 
-// load reports whether the cache has the answer, which is nil for a recent miss.
-func (e *entry) load() (_ *elffile.File, known bool) {
+// load reports whether the cache has the answer: an acceptable file, or a recent miss.
+func (e *entry) load() bool {
 	info, err := e.root.Lstat(e.name)
 	if err != nil || !info.Mode().IsRegular() || !isPrivate(info) {
-		return nil, false
+		return false
 	}
 	if info.Size() == 0 {
-		return nil, time.Since(info.ModTime()) < e.setting("cache_miss_s", 10*time.Minute)
+		return time.Since(info.ModTime()) < e.setting("cache_miss_s", 10*time.Minute)
 	}
 	file, err := e.root.Open(e.name)
 	if err != nil {
-		return nil, false
+		return false
 	}
 	defer file.Close()
-	f, err := e.check(file)
+	err = e.accept(file, e.path())
 	if err == nil {
 		_ = e.root.Chtimes(e.name, time.Now(), time.Time{}) // Cleaning goes by the time of last use.
 	}
-	return f, err == nil
+	return err == nil
 }
 
-// check maps a file if it is whole and has the entry's build ID.
-func (e *entry) check(file *os.File) (*elffile.File, error) {
+func (e *entry) path() string { return filepath.Join(e.root.Name(), e.name) }
+
+// openChecked maps a file if it is whole and has the build ID.
+func openChecked(file *os.File, id addr.BuildID) (*elffile.File, error) {
 	f, err := elffile.OpenFile(file, "what it sent")
 	if err != nil {
 		return nil, err
 	}
-	if err = f.Damage(); err == nil && f.BuildID() != e.id && f.SupID() != e.id {
+	if err = f.Damage(); err == nil && f.BuildID() != id && f.SupID() != id {
 		err = fmt.Errorf("what it sent has another build ID (%q)", f.BuildID().Short())
 	}
 	if err != nil {
 		f.Close()
 		return nil, err
 	}
-	f.Path = filepath.Join(e.root.Name(), e.name)
 	return f, nil
 }
 
 // store lets write fill a new file, which takes the entry's name only once it is checked.
-func (e *entry) store(write func(io.Writer) error) (f *elffile.File, err error) {
-	e.clean()
-	err = e.replace(func(file *os.File) error {
-		if err := write(file); err != nil {
-			return err
+func (e *entry) store(write func(io.Writer) error) error {
+	accepted := false
+	err := e.replace(func(file *os.File) (err error) {
+		if err = write(file); err == nil {
+			err = e.accept(file, e.path())
 		}
-		f, err = e.check(file)
+		accepted = err == nil
 		return err
 	})
-	if f != nil {
-		return f, nil // It can be used even if it could not be kept.
+	if accepted {
+		return nil // It can be used even if it could not be kept.
 	}
-	return nil, err
+	return err
 }
 
 func (e *entry) storeMiss() {
@@ -148,6 +163,7 @@ func (e *entry) storeMiss() {
 }
 
 func (e *entry) replace(fill func(*os.File) error) error {
+	e.clean()
 	if err := e.root.MkdirAll(filepath.Dir(e.name), 0o700); err != nil {
 		return err
 	}
@@ -177,6 +193,7 @@ func (e *entry) setting(name string, unset time.Duration) time.Duration {
 }
 
 // clean removes the files that nobody has used for a week, at most once a day.
+// It takes files of every kind, since other clients go by the stamp that it renews.
 // A file that stays costs only space, so failures are ignored.
 func (e *entry) clean() {
 	const stamp, day = "cache_clean_interval_s", 24 * time.Hour
@@ -190,15 +207,14 @@ func (e *entry) clean() {
 	}
 	_ = e.root.Chtimes(stamp, now, now)
 	maxAge := e.setting("max_unused_age_s", 7*day)
-	for _, kind := range []locate.Kind{locate.DebugInfo, locate.Executable} {
-		names, _ := fs.Glob(e.root.FS(), "*/"+string(kind)+"*")
-		for _, name := range names {
-			_, notID := addr.ParseBuildID(filepath.Dir(name))
-			info, err := e.root.Lstat(name)
-			if notID == nil && err == nil && now.Sub(time.Unix(info.Sys().(*syscall.Stat_t).Atim.Unix())) > maxAge {
-				_ = e.root.Remove(name)
-				_ = e.root.Remove(filepath.Dir(name)) // if it is empty
-			}
+	names, _ := fs.Glob(e.root.FS(), "*/*")
+	for _, name := range names {
+		folder := filepath.Dir(name)
+		_, notID := addr.ParseBuildID(folder)
+		info, err := e.root.Lstat(name)
+		if (notID == nil || folder == "metadata") && err == nil && now.Sub(time.Unix(info.Sys().(*syscall.Stat_t).Atim.Unix())) > maxAge {
+			_ = e.root.Remove(name)
+			_ = e.root.Remove(folder) // if it is empty
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package debuginfod downloads debug files and binaries by build ID. It follows
+// Package debuginfod downloads debug files, binaries and sources by build ID. It follows
 // the conventions of elfutils (debuginfod-client-config(7)), and shares that
 // client's cache, so a file that gdb has fetched is not fetched again.
 //
@@ -7,12 +7,15 @@ package debuginfod
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -38,12 +41,22 @@ type Client struct {
 	// that is called at the end.
 	Progress func(label string) (update func(done, total int64), finish func())
 
-	servers          []string
+	// Note, if set, is told of a file whose signature was to be checked.
+	Note func(string)
+
+	servers          []*server
 	timeout, maxTime time.Duration // 0 means no limit
 	maxSize          int64
 
-	mu   sync.Mutex      // one download at a time
-	down map[string]bool // servers that did not answer, and are not asked again
+	mu sync.Mutex // one download at a time
+}
+
+type server struct {
+	url string
+	// enforcing says that it follows ima:enforcing. Sonde checks no signatures, so
+	// its files stay out of the cache that other programs trust.
+	enforcing bool
+	down      bool // it did not answer, and is not asked again
 }
 
 // FromEnv returns a client for the servers in DEBUGINFOD_URLS, or nil if there are none.
@@ -56,19 +69,20 @@ func FromEnv() *Client {
 		timeout: envSeconds("DEBUGINFOD_TIMEOUT", defaultTimeout),
 		maxTime: envSeconds("DEBUGINFOD_MAXTIME", 0),
 		maxSize: defaultMaxSize,
-		down:    map[string]bool{},
 	}
 	if n, err := strconv.ParseInt(os.Getenv("DEBUGINFOD_MAXSIZE"), 10, 63); err == nil && n > 0 {
 		c.maxSize = n
 	}
-	for _, server := range servers {
-		if strings.HasPrefix(server, "ima:") {
-			continue // a policy for signatures, not a server
+	enforcing := false
+	for _, word := range servers {
+		if strings.HasPrefix(word, "ima:") { // a policy for the servers that follow
+			enforcing = word == "ima:enforcing"
+			continue
 		}
-		if !strings.Contains(server, "://") {
-			server = "http://" + server
+		if !strings.Contains(word, "://") {
+			word = "http://" + word
 		}
-		c.servers = append(c.servers, strings.TrimRight(server, "/"))
+		c.servers = append(c.servers, &server{url: strings.TrimRight(word, "/"), enforcing: enforcing})
 	}
 	return c
 }
@@ -83,42 +97,85 @@ func envSeconds(name string, unset time.Duration) time.Duration {
 
 var errNotFound = errors.New("not found")
 
-// Fetch is a [locate.Fetcher]. It asks the servers in order, unless the cache
-// has the file or remembers that they recently lacked it.
-func (c *Client) Fetch(id addr.BuildID, kind locate.Kind) (*elffile.File, error) {
-	if id == "" || len(id) > maxIDLength {
+// Fetch is a [locate.Fetcher].
+func (c *Client) Fetch(id addr.BuildID, kind locate.Kind) (f *elffile.File, err error) {
+	err = c.get(&item{id: id, kind: string(kind), resource: string(kind), name: string(kind), accept: func(file *os.File, path string) (err error) {
+		if f, err = openChecked(file, id); err == nil {
+			f.Path = path
+		}
+		return err
+	}})
+	return f, err
+}
+
+// Source returns a source file of a binary, by the absolute path in its debug
+// information, or nil if no server has it.
+func (c *Client) Source(id addr.BuildID, path string, limit int64) (content []byte, err error) {
+	if !filepath.IsAbs(path) {
 		return nil, nil
+	}
+	escaped := (&url.URL{Path: filepath.Clean(path)}).EscapedPath()
+	resource, name := "source"+strings.ReplaceAll(escaped, "+", "%2B"), fmt.Sprintf("source-%.16x", sha256.Sum256([]byte(path)))
+	err = c.get(&item{id: id, kind: "source", resource: resource, name: name, accept: func(file *os.File, _ string) (err error) {
+		content, err = io.ReadAll(io.NewSectionReader(file, 0, limit))
+		return err
+	}})
+	return content, err
+}
+
+// item is a file to get.
+type item struct {
+	id             addr.BuildID
+	kind           string
+	resource, name string // in the URL and in the cache
+	// accept checks and takes the file, which has or will have this path.
+	accept func(file *os.File, path string) error
+}
+
+// get asks the servers, unless a cache has the file or remembers that they recently lacked it.
+func (c *Client) get(it *item) error {
+	if it.id == "" || len(it.id) > maxIDLength {
+		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry, err := openEntry(id, kind)
-	if err != nil {
-		return nil, fmt.Errorf("debuginfod: %w; set DEBUGINFOD_CACHE_PATH to a folder of your own", err)
-	}
-	defer entry.close()
-	if f, known := entry.load(); known {
-		return f, nil
+	entries := map[bool]*entry{} // by whether the server is enforcing
+	for _, s := range append([]*server{{}}, c.servers...) {
+		if entries[s.enforcing] != nil {
+			continue
+		}
+		e, err := openEntry(it, s.enforcing)
+		if err != nil {
+			return fmt.Errorf("debuginfod: %w; set DEBUGINFOD_CACHE_PATH or XDG_CACHE_HOME to a folder of your own", err)
+		}
+		defer e.close()
+		if entries[s.enforcing] = e; e.load() {
+			return nil
+		}
 	}
 	var failures []error
 	lacking := 0
-	for _, server := range c.servers {
-		if c.down[server] {
-			continue
+	for r := range c.ask(it) {
+		err := r.err
+		if err == nil {
+			err = entries[r.server.enforcing].store(func(w io.Writer) error { return c.download(w, r, it) })
 		}
-		f, err := entry.store(func(w io.Writer) error { return c.download(w, server, id, kind) })
-		switch {
+		switch r.server.down = r.unreachable; {
 		case err == nil:
-			return f, nil
+			if r.server.enforcing && c.Note != nil {
+				c.Note(fmt.Sprintf("sonde checks no IMA signatures, so it keeps the %s from %s out of the shared cache", it.kind, redact(r.server.url)))
+			}
+			return nil
 		case errors.Is(err, errNotFound):
 			lacking++
 		default:
-			failures = append(failures, fmt.Errorf("debuginfod: cannot get the %s for build ID %s from %s: %w", kind, id.Short(), redact(server), err))
+			failures = append(failures, fmt.Errorf("debuginfod: cannot get the %s for build ID %s from %s: %w", it.kind, it.id.Short(), redact(r.server.url), err))
 		}
 	}
 	if lacking == len(c.servers) {
-		entry.storeMiss()
+		entries[false].storeMiss()
 	}
-	return nil, errors.Join(failures...)
+	return errors.Join(failures...)
 }
 
 // redact hides the password that a server's URL may hold.
@@ -129,37 +186,77 @@ func redact(server string) string {
 	return "a malformed URL in DEBUGINFOD_URLS"
 }
 
-func (c *Client) download(w io.Writer, server string, id addr.BuildID, kind locate.Kind) error {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	watchdog := cancelAfter(c.timeout, cancel, "it stalled for %v (DEBUGINFOD_TIMEOUT)")
-	defer watchdog.Stop()
-	defer cancelAfter(c.maxTime, cancel, "it took over %v (DEBUGINFOD_MAXTIME)").Stop()
+// reply is the head of a server's answer.
+type reply struct {
+	server      *server
+	response    *http.Response
+	err         error
+	unreachable bool
+	ctx         context.Context
+	cancel      context.CancelCauseFunc
+}
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/buildid/%s/%s", server, id, kind), nil)
+const stalled = "it stalled for %v (DEBUGINFOD_TIMEOUT)"
+
+// ask sends a request to all servers at once, and yields the replies as they come.
+func (c *Client) ask(it *item) iter.Seq[*reply] {
+	return func(yield func(*reply) bool) {
+		all, stop := context.WithCancel(context.Background())
+		defer stop() // This also closes the bodies.
+		replies, asked := make(chan *reply, len(c.servers)), 0
+		for _, s := range c.servers {
+			if s.down {
+				continue
+			}
+			asked++
+			go func() {
+				r := &reply{server: s}
+				r.ctx, r.cancel = context.WithCancelCause(all)
+				r.err = c.request(r, it)
+				replies <- r
+			}()
+		}
+		for range asked {
+			if !yield(<-replies) {
+				return
+			}
+		}
+	}
+}
+
+func (c *Client) request(r *reply, it *item) error {
+	defer cancelAfter(c.timeout, r.cancel, stalled).Stop()
+	limit := cancelAfter(c.maxTime, r.cancel, "it took over %v (DEBUGINFOD_MAXTIME)")
+	context.AfterFunc(r.ctx, func() { limit.Stop() })
+	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, fmt.Sprintf("%s/buildid/%s/%s", r.server.url, it.id, it.resource), nil)
 	if err != nil {
 		return errors.New("that is not a URL")
 	}
 	request.Header.Set("User-Agent", "sonde")
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		c.down[server] = true
+	if r.response, err = http.DefaultClient.Do(request); err != nil {
+		r.unreachable = true
 		return errors.Unwrap(err) // without the URL
 	}
-	defer response.Body.Close()
-	switch {
-	case response.StatusCode == http.StatusNotFound:
+	switch status := r.response.StatusCode; {
+	case status == http.StatusNotFound:
 		return errNotFound
-	case response.StatusCode != http.StatusOK:
-		return fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	case response.ContentLength > c.maxSize:
+	case status != http.StatusOK:
+		return fmt.Errorf("it answered %d %s", status, http.StatusText(status))
+	case r.response.ContentLength > c.maxSize:
 		return c.tooLarge()
 	}
+	return nil
+}
 
+func (c *Client) download(w io.Writer, r *reply, it *item) error {
+	response := r.response
+	defer response.Body.Close()
+	watchdog := cancelAfter(c.timeout, r.cancel, stalled)
+	defer watchdog.Stop()
 	update := func(int64, int64) {}
 	if c.Progress != nil {
 		var finish func()
-		update, finish = c.Progress(fmt.Sprintf("downloading %s %s", kind, id.Short()))
+		update, finish = c.Progress(fmt.Sprintf("downloading %s %s", it.kind, it.id.Short()))
 		defer finish()
 	}
 	for done := int64(0); done <= c.maxSize; {
@@ -167,9 +264,9 @@ func (c *Client) download(w io.Writer, server string, id addr.BuildID, kind loca
 		done += n
 		update(done, response.ContentLength)
 		switch {
-		case ctx.Err() != nil:
-			c.down[server] = true
-			return context.Cause(ctx)
+		case r.ctx.Err() != nil:
+			r.unreachable = true
+			return context.Cause(r.ctx)
 		case errors.Is(err, io.EOF) && done <= c.maxSize:
 			return nil
 		case errors.Is(err, io.ErrUnexpectedEOF):

@@ -76,7 +76,7 @@ func TestFetchesOnceFromTheServerThatHasIt(t *testing.T) {
 		}
 		f.Close()
 	}
-	if requests.Load() != 2 || shown != int64(len(data)) {
+	if requests.Load() > 2 || shown != int64(len(data)) {
 		t.Errorf("%d requests, and progress up to %d of %d", requests.Load(), shown, len(data))
 	}
 }
@@ -151,11 +151,47 @@ func TestRootDoesNotUseAnotherUsersHome(t *testing.T) {
 
 func TestUnusedFilesAreCleaned(t *testing.T) {
 	serve(t, http.NotFound)
-	d := testprog.NewDir(t, testprog.Files{"cache_clean_interval_s": "0", "01/debuginfo": "old", "02/debuginfo": "new"})
+	d := testprog.NewDir(t, testprog.Files{"cache_clean_interval_s": "0", "01/debuginfo": "old", "03/source-a.c": "old", "02/debuginfo": "new"})
 	t.Setenv("DEBUGINFOD_CACHE_PATH", d.Path)
-	_ = os.Chtimes(d.Join("01/debuginfo"), time.Now().AddDate(0, -1, 0), time.Time{})
+	for _, name := range []string{"01/debuginfo", "03/source-a.c"} {
+		_ = os.Chtimes(d.Join(name), time.Now().AddDate(0, -1, 0), time.Time{})
+	}
 	_, _ = FromEnv().Fetch(buildID, locate.DebugInfo)
 	if left, _ := filepath.Glob(d.Join("0?")); len(left) != 1 || left[0] != d.Join("02") {
 		t.Errorf("left: %q", left)
+	}
+}
+
+func TestServersAreAskedAtOnce(t *testing.T) {
+	data, badSent := program(t, buildID), make(chan bool)
+	serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		func(w http.ResponseWriter, r *http.Request) { <-badSent; send(data)(w, r) },
+		func(w http.ResponseWriter, r *http.Request) { send(data[:99])(w, r); close(badSent) })
+	t.Setenv("DEBUGINFOD_TIMEOUT", "0") // So that asking in turn would never end.
+	if f, err := FromEnv().Fetch(buildID, locate.DebugInfo); f == nil || err != nil {
+		t.Errorf("Fetch = %v, %v", f, err)
+	}
+}
+
+func TestUncheckedFilesStayOutOfTheSharedCache(t *testing.T) {
+	cache, requests := serve(t, send(program(t, buildID)))
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	urls := os.Getenv("DEBUGINFOD_URLS")
+	for i, policy := range []string{"ima:enforcing ", "ima:enforcing ", "ima:enforcing ima:ignore "} {
+		t.Setenv("DEBUGINFOD_URLS", policy+urls)
+		f, err := FromEnv().Fetch(buildID, locate.DebugInfo)
+		if shared, _ := filepath.Glob(cache + "/*/*"); f == nil || len(shared) != i/2 || int(requests.Load()) != 1+i/2 {
+			t.Errorf("%s: %v, %v after %d requests, with %q shared", policy, f, err, requests.Load(), shared)
+		}
+	}
+}
+
+func TestSource(t *testing.T) {
+	_, requests := serve(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.EscapedPath()) })
+	for range 2 {
+		got, err := FromEnv().Source(buildID, "/src/x/../c++/a b#.c", 99)
+		if string(got) != "/buildid/abcdef01/source/src/c%2B%2B/a%20b%23.c" || err != nil || requests.Load() != 1 {
+			t.Errorf("Source = %q, %v after %d requests", got, err, requests.Load())
+		}
 	}
 }
