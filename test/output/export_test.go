@@ -211,3 +211,16 @@ func TestParquetWithManyNames(t *testing.T) {
 	w.convert("parquet", "t.parquet", "t")
 	equal(t, "rows", `{"n":`+strconv.Itoa(len(events))+"}\n", w.duckdb(`select count(*) as n from 't.parquet' where function = values['n#2']`))
 }
+
+func TestPprofStartsWithTheExecutable(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t)
+	var events []event.Event
+	for _, path := range []string{"/lib/libc.so.6", "/bin/server"} {
+		events = append(events, event.Event{Kind: event.Map, PID: 10, Mapping: &event.Mapping{Start: 0x7000, End: 0x8000, Path: path}})
+	}
+	w.writeTrace("t", "host", append(events, outputtest.Script("1 10 sample a")...))
+	p, err := profile.ParseData([]byte(w.convert("pprof", "-", "t")))
+	testprog.Check(t, err)
+	equal(t, "the first mapping", "/bin/server", p.Mapping[0].File)
+}

@@ -44,11 +44,20 @@ type pprof struct {
 	objects   []object
 	limits    []addr.Offset // for each object
 	key       []byte
+
+	programs map[int32]*program // by process, in the current trace
+	busiest  *program
 }
 
 type object struct {
 	path    string
 	buildID addr.BuildID
+}
+
+// program is the executable of a process.
+type program struct {
+	object
+	events int
 }
 
 // Pprof writes a profile with two values for each call path: a count, and self
@@ -59,7 +68,7 @@ func Pprof(w io.Writer) Writer {
 	p := &pprof{
 		profile: newProfile(true), zip: zip, out: line.NewBuffer(zip),
 		strings: map[string]uint64{}, functions: map[[2]string]uint64{},
-		locations: map[string]uint64{}, mappings: map[object]uint64{},
+		locations: map[string]uint64{}, mappings: map[object]uint64{}, programs: map[int32]*program{},
 	}
 	p.str("")
 	return p
@@ -67,6 +76,7 @@ func Pprof(w io.Writer) Writer {
 
 func (p *pprof) Begin(info *event.Info) {
 	p.profile.Begin(info)
+	p.programs = map[int32]*program{}
 	if p.start.IsZero() && info.Format == "sonde" {
 		p.start = info.Start
 	}
@@ -75,9 +85,24 @@ func (p *pprof) Begin(info *event.Info) {
 	}
 }
 
+// Write also finds the executable with the most events: pprof takes the first
+// mapping for the main binary.
 func (p *pprof) Write(e *event.Event) error {
-	if e.Flags&event.Warning != 0 {
+	switch running := p.programs[e.PID]; {
+	case e.Flags&event.Warning != 0:
 		p.putNumber(profileComment, p.str("warning: "+e.Text))
+	case e.Kind == event.Exec || e.Kind == event.Exit:
+		delete(p.programs, e.PID)
+	case e.Kind == event.Fork:
+		p.programs[e.PID] = p.programs[e.Parent]
+	case e.Kind == event.Map && running == nil && e.PID > 0:
+		if m := e.Mapping; strings.HasPrefix(m.Path, "/") && !strings.HasSuffix(m.Path, ".so") && !strings.Contains(m.Path, ".so.") {
+			p.programs[e.PID] = &program{object: object{m.Path, m.BuildID}}
+		}
+	case e.Kind.HasSchema() && running != nil:
+		if running.events++; p.busiest == nil || running.events > p.busiest.events {
+			p.busiest = running
+		}
 	}
 	return p.profile.Write(e)
 }
@@ -107,6 +132,9 @@ func (p *pprof) Close() error {
 	weighted := slices.ContainsFunc(p.tree.Nodes, func(n paths.Node) bool { return n.Weight != n.Count })
 	if weighted {
 		p.put(profileSampleType, message{}.number(kind, p.str("period")).number(unit, p.str("count")))
+	}
+	if p.busiest != nil {
+		p.mapping(&paths.Frame{Object: p.busiest.path, BuildID: p.busiest.buildID})
 	}
 	var path []int32
 	for id, node := range p.tree.Nodes {
