@@ -98,6 +98,14 @@ int main(void) { return read(open("/dev/zero", O_RDONLY), memory, sizeof memory)
 			t.Fatalf("the kernel's address is not kept in %+v", l)
 		}
 	}
+	var names []string
+	for _, l := range lines {
+		names = append(names, l.Function)
+	}
+	want := strings.Fields(peers.Run(t, d, "sh", "-c", "perf script -G -F ip,sym | awk '{print $2}'").Stdout)
+	if !slices.Equal(names, want) {
+		t.Errorf("the kernel's functions are %q, and perf has %q", names, want)
+	}
 }
 
 func TestPerfCacheAndRebuiltBinary(t *testing.T) {
@@ -234,5 +242,17 @@ func TestKilledPerf(t *testing.T) {
 	wantText(t, notes, "may have been killed")
 	if len(lines) < 1000 || lines[len(lines)-1].Name != "page-faults" || !slices.ContainsFunc(lines, func(l line) bool { return l.Function == "fault" }) {
 		t.Errorf("%d samples, want thousands of page-faults in fault", len(lines))
+	}
+}
+
+func TestPerfSystemCallBuffer(t *testing.T) {
+	d := testprog.NewDir(t, testprog.Files{"main.c": `
+#include <unistd.h>
+int main(void) { static char big[999] = "big"; return write(99, "a\0b\0", 4) + write(99, big, sizeof big) != -2; }`})
+	d.Build("main", "gcc main.c")
+	shell(t, d, "perf record -q --no-bpf-event -e syscalls:sys_enter_write -o perf.data ./main")
+	out := d.Must(testprog.Sonde(t), "report", "perf.data")
+	if wantText(t, out, "count=4", "count=999"); strings.Contains(out, "__buf_val") { // Older kernels do not copy it.
+		wantText(t, out, `__buf_val="a\x00b\x00")`, `\x00"...)`)
 	}
 }

@@ -32,6 +32,7 @@ const (
 	featureHost        = 3
 	featureRelease     = 4
 	featureArch        = 6
+	featureCPUs        = 7
 	featureCommand     = 11
 	featureNames       = 12
 	featureFolder      = 24

@@ -8,6 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/interop"
+	"github.com/sonde-trace/sonde/internal/format/tracepoint"
 )
 
 // Reader is an [event.Reader] for a recording by perf.
@@ -27,6 +28,7 @@ type Reader struct {
 	tasks        tasks
 	kernel       interop.Kernel
 	kernelRanges []kernelRange
+	symbols      *tracepoint.Symbols         // of the running kernel, once needed
 	readings     map[int32]map[uint64]uint64 // each counter's last value, by thread and ID
 	deferred     map[uint64][]byte           // the call chains that came as records of their own, by cookie
 	reportedLost uint64

@@ -87,6 +87,7 @@ const storyEvents = `
 	0 map 10 1000-2000 /bin/a%s
 	note: perf ran out of time while listing the mappings of process 10
 	30 sample sh/10/11 cpu-clock() at 1100 period 10 kernel [ffffffff81000000] stack [1100 1200]
+	note: addresses in the kernel have no names
 	40 fork 20 from 10
 	45 sample sh/20/20 cpu-clock() at 1100 period 10
 	50 exec 20
@@ -202,6 +203,7 @@ func TestDeferredCallChains(t *testing.T) {
 		little.other(recordDeferred, modeUser, 5, []uint64{7, 2, 0x1100, 0x1200}), little.round(), little.round(),
 	)), `
 		1 sample /10/10 cpu-clock() at 1100 period 10 kernel [ffffffff81000000] stack [1100 1200]
+		note: addresses in the kernel have no names
 		2 sample /10/10 cpu-clock() at 1100 period 10 kernel [ffffffff81000000] stack [1100 1200]
 		3 sample /20/20 cpu-clock() at 1100 period 10
 		4 sample /10/10 cpu-clock() at 1100 period 10 kernel [ffffffff81000000]

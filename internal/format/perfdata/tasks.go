@@ -1,20 +1,15 @@
 package perfdata
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 )
 
 // kernelPID owns the kernel's mappings.
 const kernelPID = -1
-
-// maxKernelRanges bounds the modules and BPF programs that are remembered.
-const maxKernelRanges = 1 << 14
 
 // tasks follows threads, to know their names and when a process has none left.
 type tasks struct {
@@ -126,7 +121,10 @@ func (r *Reader) readMapping(e event.Event, rec *Record) {
 			}
 		}
 		e.PID, e.TID = kernelPID, 0
-		r.addKernelRange(kernelRange{start: m.Start, end: m.End, object: object})
+		r.addKernelRange(kernelRange{
+			start: m.Start, end: m.End, object: object, buildID: m.BuildID,
+			anchor: strings.TrimPrefix(m.Path, object), anchorAt: addr.Runtime(m.Offset),
+		})
 	}
 	if m.BuildID == "" {
 		m.BuildID = r.buildIDs[object]
@@ -139,41 +137,4 @@ func (r *Reader) readMapping(e event.Event, rec *Record) {
 		r.backlog.Note("perf ran out of time while listing the mappings of process %d, so that snapshot is cut and some addresses "+
 			"have no names; record with a larger --proc-map-timeout", rec.PID)
 	}
-}
-
-// kernelRange is the kernel, a module, or a function such as a BPF program.
-type kernelRange struct {
-	start, end       addr.Runtime
-	function, object string
-}
-
-func (r *Reader) addKernelRange(added kernelRange) {
-	if r.kernelRanges = append(r.kernelRanges, added); len(r.kernelRanges) > maxKernelRanges {
-		r.kernelRanges = slices.Delete(r.kernelRanges, maxKernelRanges/2, maxKernelRanges*3/4)
-	}
-	r.kernel.Forget()
-}
-
-func (r *Reader) readKernelSymbol(record []byte) {
-	const unregistered = 1
-	c := wire.New(record[recordHeaderSize:], r.bigEndian)
-	start, size, _, flags := addr.Runtime(c.U64()), addr.Runtime(c.U32()), c.U16(), c.U16()
-	added := kernelRange{start: start, end: start + size, object: interop.KernelObject}
-	if flags&unregistered == 0 {
-		added.function = paddedString(c.Rest())
-	}
-	r.addKernelRange(added)
-}
-
-func (r *Reader) locateInKernel(a addr.Runtime) (function, object string) {
-	for _, k := range slices.Backward(r.kernelRanges) {
-		if k.start <= a && a < k.end {
-			function, object = k.function, k.object
-			break
-		}
-	}
-	if function == "" && r.catalog != nil {
-		function, _ = r.catalog.Locate(a)
-	}
-	return function, object
 }

@@ -72,6 +72,7 @@ func (w *Writer) appendAttribute(dst []byte, s source) []byte {
 // writeFeatures writes the table of features and their contents, and returns their mask.
 func (w *Writer) writeFeatures() (mask uint64) {
 	features := map[int][]byte{featureNames: w.names(), featureBuildIDs: w.buildIDTable()}
+	features[featureCPUs] = appendPair(nil, 1, 1) // Events have no CPU, but newer versions of perf want a count.
 	if slices.ContainsFunc(w.sources, func(s source) bool { return s.format != 0 }) {
 		data := tracepoint.AppendStart(nil, "0.6")
 		for block := tracepoint.Headers; block <= tracepoint.Comms; block++ {

@@ -5,11 +5,13 @@ package tracepoint
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/format/interop"
@@ -67,8 +69,8 @@ type Catalog struct {
 	Kernel interop.Kernel
 
 	formats map[uint64]*Format
-	listed  int // systems and formats, with repeats
-	symbols symbolTable
+	listed  int             // systems and formats, with repeats
+	symbols func() *Symbols // nil if the file has none
 	printk  map[uint64]string
 }
 
@@ -129,7 +131,9 @@ func (c *Catalog) ReadBlock(in *interop.Input, block Block) error {
 
 // SetKallsyms says where the Kallsyms block is. It is several megabytes, and is
 // opened only when a kernel address needs a name.
-func (c *Catalog) SetKallsyms(open func() *interop.Input) { c.symbols = symbolTable{open: open} }
+func (c *Catalog) SetKallsyms(open func() *interop.Input) {
+	c.symbols = sync.OnceValue(func() *Symbols { return ParseSymbols(readLines(open(), 4, "kernel symbols")) })
+}
 
 func (c *Catalog) readHeaders(in *interop.Input) {
 	if in.CString() != "header_page" {
@@ -185,9 +189,8 @@ func (c *Catalog) InKernel(a addr.Runtime) bool {
 
 // Locate returns the symbol at a kernel address, or "", and the object that holds it.
 func (c *Catalog) Locate(a addr.Runtime) (function, object string) {
-	s := c.symbols.find(a)
-	if s.module == "" {
-		return s.name, interop.KernelObject
+	if c.symbols != nil {
+		function, object = c.symbols().Find(a)
 	}
-	return s.name, s.module
+	return function, cmp.Or(object, interop.KernelObject)
 }

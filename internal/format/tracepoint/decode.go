@@ -52,6 +52,8 @@ func (f *Format) AppendValues(dst, payload []byte, hasStack bool) []byte {
 			dst = f.appendNumber(dst, fd, data)
 		case fd.shape == characters:
 			dst = f.appendString(dst, fd, data)
+		case fd.shape == buffer:
+			dst = value.AppendString(dst, data, f.bufferSize(fd, payload) > uint64(len(data)))
 		case fd.shape == message:
 			dst = f.catalog.appendMessage(dst, f.number(fd, payload), payload[min(fd.offset+fd.size, len(payload)):], fd.name == "str")
 		default:
@@ -64,6 +66,17 @@ func (f *Format) AppendValues(dst, payload []byte, hasStack bool) []byte {
 		}
 	}
 	return dst
+}
+
+// bufferSize returns the size of a system call's buffer, whose start the kernel
+// copies to __NAME_val. It is the argument after NAME.
+func (f *Format) bufferSize(copied *field, payload []byte) uint64 {
+	for i := range len(f.values) - 1 {
+		if "__"+f.values[i].name+"_val" == copied.name {
+			return f.number(&f.values[i+1], payload)
+		}
+	}
+	return 0
 }
 
 func (f *Format) appendString(dst []byte, fd *field, data []byte) []byte {

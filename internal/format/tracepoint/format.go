@@ -53,6 +53,7 @@ type shape uint8
 const (
 	scalar shape = iota
 	characters
+	buffer // characters among which a NUL is not the end
 	array
 	message // the arguments of trace_printk, or a pointer to its constant text
 )
@@ -82,6 +83,11 @@ func (f *Format) parse() {
 	for line := range strings.Lines(layout) {
 		if fd, ok := parseField(line); ok && len(f.values) < maxFields {
 			f.add(fd, hints[fd.name])
+		}
+	}
+	for i := range f.values {
+		if fd := &f.values[i]; fd.shape == characters && strings.Contains(printFormat, "__print_dynamic_array("+fd.name+",") {
+			fd.shape = buffer
 		}
 	}
 }

@@ -2,13 +2,13 @@ package tracepoint
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"sort"
 	"strconv"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/format/interop"
 )
 
 // maxSymbolSize bounds a symbol's reach. The list has no sizes, and there are
@@ -20,33 +20,37 @@ type symbol struct {
 	name, module string
 }
 
-// symbolTable is the text of /proc/kallsyms, parsed on first use.
-type symbolTable struct {
-	open   func() *interop.Input
-	sorted []symbol
+// Symbols is a list in the form of /proc/kallsyms.
+type Symbols struct{ sorted []symbol }
+
+// Address returns where a symbol of the kernel itself is, or 0.
+func (t *Symbols) Address(name string) addr.Runtime {
+	for _, s := range t.sorted {
+		if s.name == name && s.module == "" {
+			return s.start
+		}
+	}
+	return 0
 }
 
-// find returns the symbol that covers a, or a zero one.
-func (t *symbolTable) find(a addr.Runtime) symbol {
-	if t.open != nil {
-		t.load()
-	}
+// Find returns the symbol that covers a, if any, and its module in brackets.
+func (t *Symbols) Find(a addr.Runtime) (name, module string) {
 	above := sort.Search(len(t.sorted), func(i int) bool { return t.sorted[i].start > a })
 	if above == 0 {
-		return symbol{}
+		return "", ""
 	}
 	s := t.sorted[above-1]
 	// Nothing says where the last symbol ends, and the list may be partial.
 	if a-s.start > maxSymbolSize || above == len(t.sorted) && a != s.start {
-		return symbol{}
+		return "", ""
 	}
-	return s
+	return s.name, s.module
 }
 
-func (t *symbolTable) load() {
-	in := t.open()
-	t.open = nil
-	for line := range readLines(in, 4, "kernel symbols") {
+// ParseSymbols reads the lines of a list.
+func ParseSymbols(lines iter.Seq[string]) *Symbols {
+	t := new(Symbols)
+	for line := range lines {
 		number, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 		class, rest, _ := strings.Cut(rest, " ")
 		name, module, _ := strings.Cut(rest, "\t")
@@ -57,4 +61,5 @@ func (t *symbolTable) load() {
 	}
 	// Of several names for one address the last wins: section markers come first.
 	slices.SortStableFunc(t.sorted, func(a, b symbol) int { return cmp.Compare(a.start, b.start) })
+	return t
 }

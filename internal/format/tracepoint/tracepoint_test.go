@@ -56,6 +56,8 @@ var (
 			`print fmt: "%s ==> a=%#x " "b=%*u %c", f(1, ","), (int)REC->a, 3, REC->b, REC->c`, pack(uint32(16), uint32(16), "x"), "a=0x10, b=16, c=120 'x'"},
 		{"symbols", declare("unsigned long a", 0, 8, 0) + declare("unsigned long b", 8, 8, 0) + `print fmt: "%ps %pS", (void *)REC->a, (void *)REC->b`,
 			pack(uint64(0xffffffff81000110), uint64(0xffffffffd0000000)), "a=helper, b=0xffffffffd0000000"},
+		{"a system call's buffer", declare("u8 buf", 0, 1, 0) + declare("u8 count", 1, 1, 0) + declare("__data_loc char[] __buf_val", 2, 4, 0) +
+			`print fmt: "%s", __print_dynamic_array(__buf_val, 1)`, pack("\x01\x09", uint32(3<<16|6), "a\x00b"), `buf=1, count=9, __buf_val="a\x00b"...`},
 		{"arrays", declare("char comm[TASK_COMM_LEN]", 0, 4, 1) + declare("short pair[2]", 4, 4, 1) + declare("__u32 named[N]", 8, 4, 0) + declare("struct odd odd", 12, 3, 0),
 			pack("ab\x00z", []int16{-1, 2}, uint32(7), "\x01\x02\x03"), `comm="ab", pair=[-1, 2], named=[7], odd=[1, 2, 3]`},
 		{"dynamic", declare("__data_loc char[] a", 0, 4, 1) + declare("__rel_loc u16[] b", 4, 4, 0), pack([]uint16{8, 2, 2, 4}, "x\x00", []uint16{5, 6}), `a="x", b=[5, 6]`},
