@@ -40,6 +40,8 @@ func (s *speller) arg(shape plan.Shape) (Arg, error) {
 		return Arg{}, errors.New(string(v.Reason))
 	case plan.Number:
 		return s.number(v)
+	case plan.Styled:
+		return s.arg(v.Content)
 	case plan.Enum:
 		return s.number(v.Number)
 	case plan.String:

@@ -149,22 +149,46 @@ func (d *Def) Enumerators() []Enumerator {
 	return all
 }
 
-// TypeArgument returns a template's or generic's first type argument, or nil.
+// TypeArguments returns a template's or generic's type arguments, with those of a pack.
+func (d *Def) TypeArguments() (all []*Type) {
+	for _, argument := range d.arguments(dwarf.TagTemplateTypeParameter) {
+		all = append(all, d.table.Of(argument.Type()))
+	}
+	return all
+}
+
+// TypeArgument returns the first of [Def.TypeArguments], or nil.
 func (d *Def) TypeArgument() *Type {
-	for child := range d.DIE.Children() {
-		if child.Tag() == dwarf.TagTemplateTypeParameter {
-			return d.table.Of(child.Type())
-		}
+	if all := d.arguments(dwarf.TagTemplateTypeParameter); len(all) > 0 {
+		return d.table.Of(all[0].Type())
 	}
 	return nil
 }
 
-// ValueArgument returns a template's first argument that is a number.
-func (d *Def) ValueArgument() (uint64, bool) {
-	for child := range d.DIE.Children() {
-		if child.Tag() == dwarf.TagTemplateValueParameter {
-			return child.Attr(dwarf.AttrConstValue).Uint()
+// ValueArguments returns a template's arguments that are numbers.
+func (d *Def) ValueArguments() (all []uint64) {
+	for _, argument := range d.arguments(dwarf.TagTemplateValueParameter) {
+		if n, ok := argument.Attr(dwarf.AttrConstValue).Uint(); ok {
+			all = append(all, n)
 		}
 	}
-	return 0, false
+	return all
+}
+
+const tagGNUParameterPack dwarf.Tag = 0x4107
+
+func (d *Def) arguments(tag dwarf.Tag) (all []debuginfo.DIE) {
+	for child := range d.DIE.Children() {
+		switch child.Tag() {
+		case tag:
+			all = append(all, child)
+		case tagGNUParameterPack:
+			for packed := range child.Children() {
+				if packed.Tag() == tag {
+					all = append(all, packed)
+				}
+			}
+		}
+	}
+	return all
 }

@@ -138,9 +138,9 @@ func (e *Evaluator) deref(o varloc.Object, at spec.Span) (varloc.Object, *Error)
 	target, ok := e.inside(o)
 	switch {
 	case !ok:
-		return o, errorf(at, "%s is not a pointer", o.Type)
+		return o, Errorf(at, "%s is not a pointer", o.Type)
 	case target.Type.Kind == types.Void || target.Type.Kind == types.Func:
-		return o, errorf(at, "%s points to nothing that can be read; cast it, as in *(int *)p", o.Type)
+		return o, Errorf(at, "%s points to nothing that can be read; cast it, as in *(int *)p", o.Type)
 	}
 	return target, nil
 }
@@ -233,7 +233,10 @@ func (e *Evaluator) element(s Sequence, index *plan.Expr) varloc.Object {
 		holder := e.Load(plan.Binary(plan.OpAdd, s.Start(), plan.Binary(plan.OpShrU, index, plan.Const(3))), 1)
 		return varloc.Object{Type: s.Elem, At: varloc.InWord(plan.Binary(plan.OpShrU, holder, index.Extend(3, false)))}
 	}
-	offset := plan.Binary(plan.OpMul, index, e.SizeOf(s.Elem))
+	offset := index
+	if s.Elem.Size != 1 {
+		offset = plan.Binary(plan.OpMul, index, e.SizeOf(s.Elem))
+	}
 	if offset.Op == plan.OpConst && offset.K < 1<<40 {
 		return varloc.Object{Type: s.Elem, At: s.At.From(int64(offset.K))}
 	}
@@ -244,23 +247,26 @@ func (e *Evaluator) element(s Sequence, index *plan.Expr) varloc.Object {
 }
 
 func (e *Evaluator) index(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) {
+	if c, ok := e.container(o); ok {
+		return e.lookup(c, x)
+	}
 	subscript, bad := e.Eval(x.Y)
 	if bad != nil {
 		return o, bad
 	}
-	i, bad := e.integer(subscript, x.Y.Span)
+	i, bad := e.integer(e.held(subscript), x.Y.Span)
 	if bad != nil {
 		return o, bad
 	}
-	if o.Parts != nil {
-		if i.Op != plan.OpConst || i.K >= uint64(len(o.Parts)) {
-			return o, errorf(x.Y.Span, "the results are numbered from 0 to %d", len(o.Parts)-1)
+	if parts, what := e.numbered(o); len(parts) > 0 {
+		if i.Op != plan.OpConst || i.K >= uint64(len(parts)) {
+			return o, Errorf(x.Y.Span, "the %s are numbered from 0 to %d", what, len(parts)-1)
 		}
-		return o.Parts[i.K], nil
+		return parts[i.K], nil
 	}
 	s, ok := e.elements(o)
 	if !ok || s.Elem.Kind == types.Void || s.Elem.Kind == types.Func {
-		return o, errorf(x.X.Span, "%s has no elements; a cast can give it some, as in ((int *)p)[0]", describeType(o.Type))
+		return o, Errorf(x.X.Span, "%s has no elements; a cast can give it some, as in ((int *)p)[0]", describeType(o.Type))
 	}
 	element := e.element(s, i)
 	// An array of one, or of none, is the old way to write a flexible member.
@@ -268,26 +274,48 @@ func (e *Evaluator) index(o varloc.Object, x *spec.Expr) (varloc.Object, *Error)
 		return element, nil
 	}
 	within := plan.Binary(plan.OpLtU, i, s.Length)
-	if within.Op == plan.OpConst && within.K == 0 && x.Y.Op == spec.OpNumber && o.Type.Kind == types.Array {
-		return o, errorf(x.Y.Span, "%s has %d elements", o.Type, s.Length.K)
+	if within.Op == plan.OpConst && within.K == 0 && x.Y.Op == spec.OpLiteral && o.Type.Kind == types.Array {
+		return o, Errorf(x.Y.Span, "%s has %d elements", o.Type, s.Length.K)
 	}
 	element.At = element.At.Only(within, plan.OutOfRange)
 	return element, nil
 }
 
+// numbered returns the parts that only a constant picks, and what they are called.
+func (e *Evaluator) numbered(o varloc.Object) (parts []varloc.Object, what string) {
+	if o.Parts != nil {
+		return o.Parts, "results"
+	}
+	switch v := e.View(e.referent(o)).(type) {
+	case Tuple:
+		return v, "elements"
+	case Choice:
+		for _, a := range v.Arms {
+			if v.Numbered && a.Content != nil {
+				parts = append(parts, v.open(a))
+			}
+		}
+	}
+	return parts, "alternatives"
+}
+
 func (e *Evaluator) length(o varloc.Object, at spec.Span) (varloc.Object, *Error) {
+	typ := lengthType
+	if e.Frame.Go {
+		typ = goLengthType
+	}
 	for inner, steps, ok := o, 0, true; ok && steps < maxIndirections; steps++ {
 		inner = e.referent(inner)
-		if c, ok := e.View(inner).(Counted); ok {
-			return varloc.Object{Type: lengthType, At: varloc.InWord(plan.Select(c.Address, c.Length, plan.Const(0)))}, nil
+		if c, ok := e.View(inner).(interface{ count() *plan.Expr }); ok {
+			return computed(typ, c.count()), nil
 		}
 		if s, ok := e.elements(inner); ok && s.Length != nil {
-			return varloc.Object{Type: lengthType, At: varloc.InWord(s.Length)}, nil
+			return computed(typ, s.Length), nil
 		}
 		inner, ok = e.inside(inner)
 		ok = ok && inner.Type.Kind != types.Array
 	}
-	return o, errorf(at, "%s does not record a length", describeType(o.Type))
+	return o, Errorf(at, "%s does not record a length", describeType(o.Type))
 }
 
 func describeType(t *types.Type) string {

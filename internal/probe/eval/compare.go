@@ -1,6 +1,7 @@
 package eval
 
 import (
+	"encoding/hex"
 	"maps"
 	"math"
 	"slices"
@@ -24,30 +25,50 @@ func or(a, b plan.Cond) plan.Cond {
 	return plan.Or{A: a, B: b}
 }
 
-// Comparison plans a test, and gives the reason if its value is known to be missing.
-func (e *Evaluator) Comparison(c *spec.Compare) (plan.Cond, plan.Reason, *Error) {
+// comparison is a test of a value against a literal.
+type comparison struct {
+	spec.Span
+	value   spec.Value
+	op      string
+	literal spec.Literal
+	// alone says that the value is only tested for its truth.
+	alone bool
+}
+
+// compareLiteral plans a test, and gives the reason if its value is known to be missing.
+func (e *Evaluator) compareLiteral(c comparison) (plan.Cond, plan.Reason, *Error) {
 	room := e.Budget(false)
 	room.Pointers = 0
-	t := &test{Literal: c.Literal, op: strings.Replace(c.Op, "!=", "==", 1), bits: c.Value.Format.Bits}
+	t := &test{Literal: c.literal, op: strings.Replace(c.op, "!=", "==", 1), bits: c.value.Format.Bits}
 	if !t.isNull() { // Then it is about what an owner or a reference holds.
 		room.Pointers = 1
 	}
-	o, shape, bad := e.Value(c.Value, room)
+	o, shape, bad := e.Value(c.value, room)
 	if bad != nil {
 		return nil, "", bad
+	}
+	if from, ok := e.View(o).(caller); ok {
+		cond, bad := e.isCaller(from, c)
+		return c.negated(cond), from.returnTo.Reason, bad
 	}
 	if o = e.referent(o); t.bits == 0 {
 		t.bits = 8 * int(o.Type.Size)
 	}
-	if t.Literal, bad = e.literalFor(o, c.Literal); bad != nil {
+	if t.Literal, bad = e.literalFor(o, c.literal); bad != nil {
 		return nil, "", bad
 	}
-	if c.Literal.Span == c.Value.Expr.Span && c.Value.Format.Kind == spec.AsTyped {
+	if c.alone && c.value.Format.Kind == spec.AsTyped {
 		t.Literal = e.falseOf(o)
+	}
+	if text, ok := shape.(plan.String); ok && text.Hex && t.Kind == spec.String {
+		bytes, err := hex.DecodeString(t.Text)
+		if t.Text = string(bytes); err != nil || t.op == "~" {
+			return nil, "", Errorf(c.literal.Span, `hex compares with pairs of digits, such as "1603", and takes no glob; to test the first bytes, write p[:2]:hex`)
+		}
 	}
 	isAddress := t.isNull() || t.Kind == spec.Integer && o.Type.Kind == types.Pointer && e.View(o) == nil
 	switch {
-	case c.Value.Format.Kind != spec.AsTyped:
+	case c.value.Format.Kind != spec.AsTyped:
 	case isAddress && o.Type.Kind == types.Pointer:
 		shape = Hex(e.BitsOf(o))
 	case isAddress && !o.IsNumber():
@@ -65,21 +86,31 @@ func (e *Evaluator) Comparison(c *spec.Compare) (plan.Cond, plan.Reason, *Error)
 	if !t.fits {
 		return nil, "", t.misfit(c, o.Type)
 	}
-	if c.Op == "!=" {
-		cond = plan.Not{A: cond}
+	return c.negated(cond), MissingReason(shape), nil
+}
+
+// negated turns a test for equality into the one that was asked for.
+func (c comparison) negated(cond plan.Cond) plan.Cond {
+	if c.op == "!=" {
+		return plan.Not{A: cond}
 	}
-	return cond, MissingReason(shape), nil
+	return cond
 }
 
 // literalFor gives a literal the meaning that it has in the source, next to o.
 func (e *Evaluator) literalFor(o varloc.Object, l spec.Literal) (spec.Literal, *Error) {
-	switch {
-	case l.Notation == spec.Duration && o.Type != durationType && strings.TrimLeft(o.Type.String(), "*") != "time.Duration":
-		return l, errorf(l.Span, "this is a duration, and %s is not; write a plain number (%d if it counts nanoseconds)", o.Type, l.Magnitude)
-	case l.Notation == spec.LeadingZero && e.Frame.Language == debuginfo.LangRust:
+	if l.Notation == spec.Duration && o.Type != durationType && strings.TrimLeft(o.Type.String(), "*") != "time.Duration" {
+		return l, Errorf(l.Span, "this is a duration, and %s is not; write a plain number (%d if it counts nanoseconds)", o.Type, l.Magnitude)
+	}
+	return e.inSourceBase(l)
+}
+
+// inSourceBase reads a leading zero as the source does: Rust has no such octal.
+func (e *Evaluator) inSourceBase(l spec.Literal) (spec.Literal, *Error) {
+	if l.Notation == spec.LeadingZero && e.Frame.Language == debuginfo.LangRust {
 		var err error
 		if l.Magnitude, err = strconv.ParseUint(strconv.FormatUint(l.Magnitude, 8), 10, 64); err != nil {
-			return l, errorf(l.Span, "this number does not fit in 64 bits")
+			return l, Errorf(l.Span, "this number does not fit in 64 bits")
 		}
 	}
 	return l, nil
@@ -132,12 +163,12 @@ func (t *test) isNull() bool {
 	return t.Kind == spec.Word && (t.Text == "NULL" || t.Text == "nullptr" || t.Text == "nil")
 }
 
-func (t *test) misfit(c *spec.Compare, typ *types.Type) *Error {
+func (t *test) misfit(c comparison, typ *types.Type) *Error {
 	if t.Kind != spec.Word || len(t.words) == 0 || t.op == "~" {
 		kinds := [...]string{spec.Integer: "an integer", spec.Float: "a fraction", spec.String: "a string", spec.Word: t.Text}
-		return errorf(c.Span, "%s cannot be compared with %s by %s", describeType(typ), kinds[t.Kind], c.Op)
+		return Errorf(c.Span, "%s cannot be compared with %s by %s", describeType(typ), kinds[t.Kind], c.op)
 	}
-	return errorf(t.Span, "%s has no value %q%s", typ, t.Text, suggest(t.Text, t.words))
+	return Errorf(t.Span, "%s has no value %q%s", typ, t.Text, suggest(t.Text, t.words))
 }
 
 func (t *test) on(shape plan.Shape) plan.Cond {
@@ -176,6 +207,8 @@ func (t *test) on(shape plan.Shape) plan.Cond {
 		if t.isError && t.Kind == spec.String { // Only its own method knows its text.
 			return unknown
 		}
+	case plan.Styled:
+		return t.on(s.Content)
 	case plan.Formatted:
 		return t.onFormatted(s)
 	case plan.Dynamic:
@@ -330,7 +363,7 @@ func (t *test) onWide(w plan.Wide) plan.Cond {
 	return plan.NonZero{X: plan.Select(same, order(t.op, w.Lo, lo, false), order(t.op, w.Hi, hi, w.Format == plan.Int128))}
 }
 
-// onFloat compares by integers: a float's magnitude, with its sign, is ordered as the float is.
+// onFloat rounds the literal to the value's own type, so that w == 0.1 holds for a float.
 func (t *test) onFloat(n plan.Number) plan.Cond {
 	literal := t.Float
 	if t.Kind == spec.Integer {
@@ -341,16 +374,10 @@ func (t *test) onFloat(n plan.Number) plan.Cond {
 		return never
 	}
 	t.fits = true
-	width, bits, infinity := 64, math.Float64bits(literal), math.Float64bits(math.Inf(1))
 	if n.Kind == value.Float32 {
-		width, bits, infinity = 32, uint64(math.Float32bits(float32(literal))), uint64(math.Float32bits(float32(math.Inf(1))))
+		return plan.NonZero{X: orderFloats(t.op, n.X, plan.Const(uint64(math.Float32bits(float32(literal)))), floatType)}
 	}
-	rank := func(x *plan.Expr) *plan.Expr {
-		magnitude := x.Extend(width-1, false)
-		return plan.Select(plan.Binary(plan.OpShrU, x, plan.Const(uint64(width-1))), plan.Binary(plan.OpSub, plan.Const(0), magnitude), magnitude)
-	}
-	isNumber := plan.Binary(plan.OpLeU, n.X.Extend(width-1, false), plan.Const(infinity))
-	return plan.NonZero{X: plan.Binary(plan.OpAnd, isNumber, order(t.op, rank(n.X), rank(plan.Const(bits)), true))}
+	return plan.NonZero{X: orderFloats(t.op, n.X, plan.Const(math.Float64bits(literal)), doubleType)}
 }
 
 func (t *test) onString(s plan.String) plan.Cond {
@@ -379,6 +406,9 @@ func (t *test) onChars(c plan.Chars) plan.Cond {
 		return never
 	}
 	t.fits = true
+	if t.op == "~" && c.Len <= longestGlobbed {
+		return plan.NonZero{X: globChars(c, t.Text)}
+	}
 	if t.op != "==" {
 		return plan.NonZero{X: plan.Unavailable("not in memory")}
 	}

@@ -24,7 +24,8 @@ type Error struct {
 	Plain   bool // the text needs no carets
 }
 
-func errorf(at spec.Span, format string, args ...any) *Error {
+// Errorf returns an error about a part of an expression.
+func Errorf(at spec.Span, format string, args ...any) *Error {
 	message := fmt.Sprintf(format, args...)
 	return &Error{At: at, Reason: plan.Reason(message), Explain: func() string { return message }}
 }
@@ -133,7 +134,7 @@ func (e *Evaluator) NoDebugInfo(at spec.Span, name string) *Error {
 func (e *Evaluator) noType(x *spec.Expr) *Error {
 	f := e.Frame
 	if f.Module.DWARF() == nil {
-		return errorf(x.NameSpan, "%s has no debug information, so only types such as int and char are known", path.Base(f.Module.Path()))
+		return Errorf(x.NameSpan, "%s has no debug information, so only types such as int and char are known", path.Base(f.Module.Path()))
 	}
 	return &Error{At: x.NameSpan, Reason: "no such type", Explain: func() string {
 		words := strings.Fields(x.Name)

@@ -28,6 +28,7 @@ type Context struct {
 	printer Printer
 	words   map[*types.Def]*plan.Words
 	fields  map[*types.Def][]field
+	scans   int // that were made
 }
 
 // NewContext returns the context of a probe.
@@ -36,7 +37,7 @@ func NewContext(p *spec.Probe, limits Limits, library Printer) *Context {
 		limits = DefaultLimits
 	}
 	limits.Str = min(limits.Str, plan.MaxString)
-	return &Context{p, limits, library, map[*types.Def]*plan.Words{}, map[*types.Def][]field{}}
+	return &Context{p, limits, library, map[*types.Def]*plan.Words{}, map[*types.Def][]field{}, 0}
 }
 
 // Evaluator turns expressions into objects, and objects into shapes.
@@ -48,12 +49,19 @@ type Evaluator struct {
 	exit *varloc.Exit
 	// Spent counts the numbers and strings in the shapes that were made.
 	Spent int
+	// underExit is set inside @exit.
+	underExit bool
+	// made has the views of what is no object of the program, such as a slice, each under a type of its own.
+	made map[*types.Def]View
+	// work counts the nodes that were evaluated.
+	work *int
 }
 
 // At returns an evaluator for a frame or, unless x is nil, for the return of its call.
 func (c *Context) At(f *varloc.Frame, x *varloc.Exit) *Evaluator {
+	e := &Evaluator{Context: c, Frame: f, Reader: f.Reader, exit: x, made: map[*types.Def]View{}, work: new(int)}
 	if x != nil {
-		return &Evaluator{Context: c, Frame: f, Reader: x.Reader, exit: x}
+		e.Reader = x.Reader
 	}
-	return &Evaluator{Context: c, Frame: f, Reader: f.Reader}
+	return e
 }

@@ -1,7 +1,6 @@
 package eval
 
 import (
-	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
@@ -10,21 +9,16 @@ import (
 
 var (
 	lengthType   = types.Scalar(types.Int, varloc.WordSize, false, "size_t")
+	goLengthType = types.Scalar(types.Int, varloc.WordSize, true, "int")
 	durationType = types.Scalar(types.Int, varloc.WordSize, false, "nanoseconds")
 	threadType   = types.Scalar(types.Int, 4, true, "pid_t")
 )
 
 // Value evaluates something that the user wrote, and says how to show it.
 func (e *Evaluator) Value(v spec.Value, room Budget) (varloc.Object, plan.Shape, *Error) {
-	if v.AtExit && e.exit == nil {
-		return varloc.Object{}, nil, errorf(v.Expr.Span, "@exit needs %%return")
-	}
-	o, bad := e.Eval(v.Expr)
+	o, bad := e.unformatted(v)
 	if bad != nil {
 		return o, nil, bad
-	}
-	if v.AtExit && o.IsNumber() && len(o.At) > 0 && o.At[0].Word != nil && o.At[0].Word.Op == plan.OpAtEntry && v.Format.Kind != spec.AsString {
-		return o, nil, errorf(v.Expr.Span, "a parameter is gone at the exit; @exit is for what one points to")
 	}
 	if v.Expr.Op == spec.OpAddress && v.Format.Kind == spec.AsTyped {
 		v.Format.Kind = spec.AsHex
@@ -33,33 +27,100 @@ func (e *Evaluator) Value(v spec.Value, room Budget) (varloc.Object, plan.Shape,
 	return o, shape, bad
 }
 
+func (e *Evaluator) unformatted(v spec.Value) (varloc.Object, *Error) {
+	if v.AtExit && e.exit == nil {
+		return varloc.Object{}, Errorf(v.Expr.Span, "@exit needs %%return")
+	}
+	defer func(was bool) { e.underExit = was }(e.underExit)
+	e.underExit = e.underExit || v.AtExit
+	o, bad := e.Eval(v.Expr)
+	if bad == nil && v.AtExit && o.IsNumber() && len(o.At) > 0 && o.At[0].Word != nil && o.At[0].Word.Op == plan.OpAtEntry && v.Format.Kind != spec.AsString {
+		return o, Errorf(v.Expr.Span, "a parameter is gone at the exit; @exit is for what one points to")
+	}
+	return o, bad
+}
+
+// mostWork bounds the nodes that are evaluated for one value. Some are evaluated
+// more than once: a slice's steps for each element, and a comparison's sides for their types.
+const mostWork = 200_000
+
 // Eval evaluates an expression.
 func (e *Evaluator) Eval(x *spec.Expr) (varloc.Object, *Error) {
+	if *e.work++; *e.work > mostWork {
+		return varloc.Object{}, Errorf(x.Span, "this is too deeply nested to plan; split it into several values")
+	}
 	switch x.Op {
 	case spec.OpVariable:
 		return e.named(x)
-	case spec.OpMember:
-		return e.evalMember(x)
-	case spec.OpNumber:
-		return varloc.RawWord(plan.Const(uint64(x.Number))), nil
+	case spec.OpLiteral:
+		o, bad := e.literal(x.Literal)
+		if x.Literal.Kind == spec.Integer { // Alone it may be an address.
+			o = varloc.RawWord(e.BitsOf(o))
+		}
+		return o, bad
 	case spec.OpRegister:
 		return e.evalRegister(x)
 	case spec.OpArg:
 		return e.argument(x)
 	case spec.OpTID:
-		return varloc.Object{Type: threadType, At: varloc.InWord(&plan.Expr{Op: plan.OpTID})}, nil
-	case spec.OpRetval, spec.OpDuration:
+		return computed(threadType, &plan.Expr{Op: plan.OpTID}), nil
+	case spec.OpPID:
+		return computed(threadType, &plan.Expr{Op: plan.OpPID}), nil
+	case spec.OpComm:
+		return e.comm(), nil
+	case spec.OpCaller:
+		return e.caller(), nil
+	case spec.OpRetval, spec.OpDuration, spec.OpLine:
 		return e.outcome(x)
 	case spec.OpParams, spec.OpVars:
-		return varloc.Object{}, errorf(x.Span, "this stands for several values, so it must stand alone")
+		return varloc.Object{}, Errorf(x.Span, "this stands for several values, so it must stand alone")
+	case spec.OpUnary, spec.OpBinary:
+		return e.operator(x)
+	case spec.OpConditional:
+		return e.conditional(x)
+	case spec.OpSuffix:
+		return e.suffixed(x)
+	case spec.OpSizeof:
+		return e.sizeof(x)
+	case spec.OpMember:
+		if name, root := dottedName(x); e.Frame.Go && root != "" && e.Frame.Lookup(root) == nil {
+			if o, bad, ok := e.global(name, x.Span); ok {
+				return o, bad
+			}
+		}
 	}
 	o, bad := e.Eval(x.X)
 	if bad != nil {
 		return o, bad
 	}
+	return e.step(o, x)
+}
+
+func (e *Evaluator) operator(x *spec.Expr) (varloc.Object, *Error) {
+	switch {
+	case x.Is("!"):
+		return e.not(x)
+	case x.Op == spec.OpUnary:
+		return e.unary(x)
+	case !x.IsComparison() && !x.Is("&&", "||"):
+		return e.arithmetic(x)
+	}
+	holds, bad := e.holds(x)
+	if bad != nil {
+		return varloc.Object{}, bad
+	}
+	return e.truth(holds), nil
+}
+
+// apply evaluates an expression whose first operand is o.
+func (e *Evaluator) apply(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) {
 	switch x.Op {
+	case spec.OpMember:
+		return e.member(o, x)
 	case spec.OpIndex:
 		return e.index(o, x)
+	case spec.OpSlice:
+		return e.slice(o, x)
 	case spec.OpDeref:
 		return e.deref(o, x.X.Span)
 	case spec.OpAddress:
@@ -68,9 +129,11 @@ func (e *Evaluator) Eval(x *spec.Expr) (varloc.Object, *Error) {
 		if address == nil {
 			address = plan.Unavailable("not in memory")
 		}
-		return varloc.Object{Type: types.PointerTo(o.Type), At: varloc.InWord(address)}, nil
+		return computed(types.PointerTo(o.Type), address), nil
 	case spec.OpCast:
 		return e.cast(o, x)
+	case spec.OpAssert:
+		return e.assert(o, x)
 	case spec.OpLen:
 		return e.length(o, x.X.Span)
 	}
@@ -101,6 +164,12 @@ func (e *Evaluator) named(x *spec.Expr) (varloc.Object, *Error) {
 			return e.unlessBlind(o), nil
 		}
 	}
+	if o, ok := keyword(x.Name); ok {
+		return o, nil
+	}
+	if o, ok := e.anyEnumerator(x.Name); ok {
+		return o, nil
+	}
 	return varloc.Object{}, e.noVariable(x)
 }
 
@@ -110,7 +179,7 @@ func (e *Evaluator) global(name string, at spec.Span) (o varloc.Object, bad *Err
 	case g == nil:
 		return o, nil, false
 	case len(g.Rivals) > 0:
-		return o, errorf(at, "%q is ambiguous here: there is %s in %s, and %s", name, g.DIE.QualifiedName(), g.DIE.Origin().Decl().File, g.Rivals[0]), true
+		return o, Errorf(at, "%q is ambiguous here: there is %s in %s, and %s", name, g.DIE.QualifiedName(), g.DIE.Origin().Decl().File, g.Rivals[0]), true
 	}
 	return e.unlessBlind(e.Frame.LocateGlobal(g)), nil, true
 }
@@ -142,19 +211,6 @@ func (e *Evaluator) Read(v *varloc.Variable) varloc.Object {
 	return e.exit.Carry(e.Frame.Locate(v))
 }
 
-func (e *Evaluator) evalMember(x *spec.Expr) (varloc.Object, *Error) {
-	if name, root := dottedName(x); e.Frame.Go && root != "" && e.Frame.Lookup(root) == nil {
-		if o, bad, ok := e.global(name, x.Span); ok {
-			return o, bad
-		}
-	}
-	o, bad := e.Eval(x.X)
-	if bad != nil {
-		return o, bad
-	}
-	return e.member(o, x)
-}
-
 // dottedName spells a chain of members, such as main.count, and gives its first name.
 func dottedName(x *spec.Expr) (name, root string) {
 	switch x.Op {
@@ -175,7 +231,7 @@ func (e *Evaluator) evalRegister(x *spec.Expr) (varloc.Object, *Error) {
 	}
 	part, ok := e.Machine.Operand("%" + x.Name)
 	if !ok {
-		return varloc.Object{}, errorf(x.Span, "%s has no register %%%s", arch, x.Name)
+		return varloc.Object{}, Errorf(x.Span, "%s has no register %%%s", arch, x.Name)
 	}
 	return e.unlessBlind(varloc.Object{Type: varloc.UntypedOfSize(uint64(part.Base.Size)), At: varloc.InWord(e.Reg(part.Base.Reg)).From(part.Base.At)}), nil
 }
@@ -187,7 +243,7 @@ func (e *Evaluator) argument(x *spec.Expr) (varloc.Object, *Error) {
 	if f.IsUSDT {
 		operands := f.Operands()
 		if x.Number < 1 || x.Number > int64(len(operands)) {
-			return varloc.Object{}, errorf(x.Span, "this probe has %d operands", len(operands))
+			return varloc.Object{}, Errorf(x.Span, "this probe has %d operands", len(operands))
 		}
 		return operands[x.Number-1], nil
 	}
@@ -201,13 +257,15 @@ func (e *Evaluator) argument(x *spec.Expr) (varloc.Object, *Error) {
 func (e *Evaluator) outcome(x *spec.Expr) (varloc.Object, *Error) {
 	switch {
 	case e.exit == nil:
-		return varloc.Object{}, errorf(x.Span, "this is known only when the call returns; add %%return")
+		return varloc.Object{}, Errorf(x.Span, "this is known only when the call returns; add %%return")
+	case x.Op == spec.OpLine:
+		return computed(intType, plan.Unavailable(plan.Uncertain)), nil
 	case x.Op == spec.OpDuration:
 		return varloc.Object{Type: durationType, At: varloc.InWord(&plan.Expr{Op: plan.OpDuration})}, nil
 	}
 	o, ok := e.exit.Result()
 	if !ok {
-		bad := errorf(x.Span, "%s returns nothing", e.Frame.Function.QualifiedName())
+		bad := Errorf(x.Span, "%s returns nothing", e.Frame.Function.QualifiedName())
 		bad.Reason = "returns nothing"
 		return o, bad
 	}
@@ -240,34 +298,5 @@ func (e *Evaluator) integer(o varloc.Object, at spec.Span) (*plan.Expr, *Error) 
 	if pointer, ok := e.View(o).(Addressed); ok {
 		return pointer.Start(), nil
 	}
-	return nil, errorf(at, "%s is not an integer or a pointer", o.Type)
-}
-
-func (e *Evaluator) cast(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) {
-	typ := e.Frame.Types().Named(x.Name, e.Frame.CompileUnit())
-	if typ == nil {
-		return o, e.noType(x)
-	}
-	for range min(x.Number, types.MaxNesting) {
-		typ = types.PointerTo(typ)
-	}
-	cast := varloc.Object{Type: typ, At: o.At}
-	switch {
-	case o.Untyped:
-		return cast, nil
-	case typ.Kind != types.Pointer && !cast.IsNumber() || typ.Kind == types.Float || typ.Size > varloc.WordSize:
-		return o, errorf(x.NameSpan, "only memory can be read as %s; cast a pointer to (%s *)", typ, typ)
-	}
-	number, bad := e.integer(o, x.X.Span)
-	if bad != nil {
-		return o, bad
-	}
-	if typ.Kind == types.Bool {
-		number = plan.Binary(plan.OpNe, number, plan.Const(0))
-	}
-	if from := e.referent(o).Type; from.Kind == types.Pointer && typ.Kind == types.Pointer && e.Frame.Language == debuginfo.LangCPP {
-		number = e.convertPointer(number, from.Elem(), typ.Elem())
-	}
-	cast.At = varloc.InWord(number)
-	return cast, nil
+	return nil, Errorf(at, "%s is not an integer or a pointer", o.Type)
 }

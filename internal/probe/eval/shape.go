@@ -19,6 +19,8 @@ type Budget struct {
 	Nodes    int // numbers and strings
 	nesting  int // so far
 	Format   spec.Format
+	// Listed says that the user asked for the value, so that containers show their entries.
+	Listed bool
 }
 
 // How many numbers and strings one value holds at most. Each is code that the
@@ -37,7 +39,7 @@ const largestCopy = 16 << 10
 
 // Budget returns the budget of one value, which is larger if the user listed it.
 func (e *Evaluator) Budget(listed bool) Budget {
-	room := Budget{Pointers: e.limits.Depth, Nodes: nodesDefault}
+	room := Budget{Pointers: e.limits.Depth, Nodes: nodesDefault, Listed: listed}
 	switch {
 	case listed:
 		room.Nodes = nodesListed
@@ -71,8 +73,14 @@ func Hex(x *plan.Expr) plan.Shape { return plan.Number{Kind: value.Hex, X: x} }
 // Formatted says how to show an object in a format. A numeric format applies
 // to every number in a structure or array.
 func (e *Evaluator) Formatted(o varloc.Object, format spec.Format, room Budget) (plan.Shape, *Error) {
-	if format.Kind == spec.AsString {
+	if p, _, ok := e.projected(o); ok && (format.Kind == spec.AsString || format.Kind == spec.AsBytes && e.isProjection(o)) {
+		return e.eachFormatted(p, format, room)
+	}
+	switch format.Kind {
+	case spec.AsString:
 		return e.asString(o, format.Span)
+	case spec.AsBytes:
+		return e.asBytes(o, format.Span)
 	}
 	if o.Untyped && format.Bits > 0 {
 		o.Type = types.Scalar(types.Int, int64(format.Bits/8), false, "")
@@ -86,7 +94,10 @@ func (e *Evaluator) Formatted(o varloc.Object, format spec.Format, room Budget) 
 
 func (e *Evaluator) asString(o varloc.Object, at spec.Span) (plan.Shape, *Error) {
 	if o.MayPoint {
-		return nil, errorf(at, "without its type this may be a pointer or an array; write (char *)NAME for the one, or (char *)&NAME for the other")
+		return nil, errMayPoint(at)
+	}
+	if s, ok := e.View(o).(shaped); ok {
+		return s.shape, nil
 	}
 	if o = e.referent(o); o.Untyped {
 		return e.Text(o.At.AddressOrMissing(), nil, true), nil
@@ -97,13 +108,17 @@ func (e *Evaluator) asString(o varloc.Object, at spec.Span) (plan.Shape, *Error)
 	case o.Type.Kind == types.Int && o.Type.Size == varloc.WordSize, ok && s.Length == nil && !isArray:
 		return e.Text(e.BitsOf(o), nil, true), nil
 	case !ok || s.Elem.Size != 1:
-		return nil, errorf(at, "%s is not a pointer, nor made of bytes", describeType(o.Type))
+		return nil, Errorf(at, "%s is not a pointer, nor made of bytes", describeType(o.Type))
 	case isArray && o.Type.Count <= 1 && !o.Type.Bound.Valid():
 		return e.chars(s.At, nil), nil
 	case isArray && s.Elem.Kind == types.Char:
 		return e.chars(s.At, s.Length), nil
 	}
 	return e.Text(s.Start(), s.Length, isArray && !e.Frame.Go), nil
+}
+
+func errMayPoint(at spec.Span) *Error {
+	return Errorf(at, "without its type this may be a pointer or an array; write (char *)NAME for the one, or (char *)&NAME for the other")
 }
 
 // Text reads a string. length may be nil if it is terminated.
@@ -159,6 +174,16 @@ func (e *Evaluator) Shape(o varloc.Object, room Budget) plan.Shape {
 			return plan.Missing{Reason: reason}
 		}
 	}
+	shape := e.plainShape(o, room)
+	if !room.numeric() && MissingReason(shape) == "" {
+		if word := e.printer.Spelling(e, o); word != nil {
+			return plan.Styled{Style: value.Spelled, Text: word, Content: shape}
+		}
+	}
+	return shape
+}
+
+func (e *Evaluator) plainShape(o varloc.Object, room Budget) plan.Shape {
 	if v := e.View(o); v != nil {
 		return v.Shape(e, room)
 	}
@@ -314,7 +339,7 @@ func (e *Evaluator) whole(o varloc.Object, room Budget) plan.Shape {
 	first := e.Number(o.At, 8, false)
 	shape := e.Shape(o, room)
 	switch shape.(type) {
-	case plan.Struct, plan.List, plan.Tuple:
+	case plan.Struct, plan.List, plan.Tuple, plan.Styled:
 		return plan.Switch{X: first, Default: shape}
 	}
 	return shape
@@ -371,7 +396,9 @@ func (e *Evaluator) array(o varloc.Object, room Budget) plan.Shape {
 	return e.list(s, room)
 }
 
-func (e *Evaluator) list(s Sequence, room Budget) plan.Shape {
+func (e *Evaluator) list(s Sequence, room Budget) plan.Shape { return e.listBy(s, room, e.Shape) }
+
+func (e *Evaluator) listBy(s Sequence, room Budget, show func(varloc.Object, Budget) plan.Shape) plan.Shape {
 	e.Spent++
 	list := plan.List{Len: s.Length}
 	count := int64(e.limits.Elems)
@@ -384,20 +411,23 @@ func (e *Evaluator) list(s Sequence, room Budget) plan.Shape {
 	if s.Elem.Size > 0 {
 		count = min(count, int64(max(1, room.Nodes)), max(1, largestCopy/s.Elem.Size))
 	}
-	if address := s.At.Address(); address != nil && s.Length.Op != plan.OpConst && s.Elem.Size > 0 && count > 0 && !s.IsBits {
+	if address := s.At.Address(); address != nil && (s.Length.Op != plan.OpConst || s.isSlice) && s.Elem.Size > 0 && count > 0 && !s.IsBits {
 		// Only as much is copied as there is: what follows may not be mapped.
 		size := int(min(count*s.Elem.Size, largestCopy))
 		if !e.Spend(size) {
 			return plan.Missing{Reason: plan.TooMuchToRead}
 		}
 		length := plan.Binary(plan.OpMul, s.Length, plan.Const(uint64(s.Elem.Size)))
+		if s.isSlice { // Its count can be any number.
+			length = byteCount(s, count)
+		}
 		s.At = varloc.Location{{Size: varloc.Endless, Address: address, Copied: &plan.Memory{Addr: address, Size: size, Len: length}}}
 	}
 	// All elements get the same room, and as many are shown as then fit.
 	limit, each := e.Spent+room.Nodes, room.Inner(room.Nodes, int(min(count, 2)))
 	for i, cost := int64(0), 0; i < count && (i == 0 || e.Spent+cost <= limit+1) && e.Reads < plan.MaxSiteReads*3/4; i++ {
 		before := e.Spent
-		list.Elems = append(list.Elems, e.Shape(e.element(s, plan.Const(uint64(i))), each))
+		list.Elems = append(list.Elems, show(e.element(s, plan.Const(uint64(i))), each))
 		e.Spent = max(e.Spent, before+1)
 		cost = e.Spent - before
 	}
@@ -408,6 +438,9 @@ func (e *Evaluator) list(s Sequence, room Budget) plan.Shape {
 func MissingReason(shape plan.Shape) plan.Reason {
 	if missing, ok := shape.(plan.Missing); ok {
 		return missing.Reason
+	}
+	if styled, ok := shape.(plan.Styled); ok {
+		return MissingReason(styled.Content)
 	}
 	needs, _ := plan.Parts(shape)
 	for _, x := range needs {

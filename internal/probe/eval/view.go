@@ -1,6 +1,8 @@
 package eval
 
 import (
+	"strconv"
+
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/varloc"
@@ -24,10 +26,26 @@ type MemberFinder interface {
 type Printer interface {
 	// View returns what an object stands for, or nil.
 	View(e *Evaluator, o varloc.Object) View
+	// Spelling returns the word that people write for an object, such as 1.5s, or nil.
+	Spelling(e *Evaluator, o varloc.Object) plan.Shape
+	// TypesCalled returns the Go types that have a name, in which packages may be short.
+	TypesCalled(e *Evaluator, name string) []*types.Type
 }
 
 // View returns what an object of a library type stands for, or nil.
-func (e *Evaluator) View(o varloc.Object) View { return e.printer.View(e, o) }
+func (e *Evaluator) View(o varloc.Object) View {
+	if o.Type.Kind == types.Opaque && e.made[o.Type.Def] != nil {
+		return e.made[o.Type.Def]
+	}
+	return e.printer.View(e, o)
+}
+
+// viewed returns an object that is nothing but a view.
+func (e *Evaluator) viewed(typeName string, v View) varloc.Object {
+	t := types.Scalar(types.Opaque, types.Unsized, false, typeName)
+	e.made[t.Def] = v
+	return varloc.Object{Type: t}
+}
 
 // Sequence is length elements in a row.
 type Sequence struct {
@@ -38,6 +56,8 @@ type Sequence struct {
 	IsText bool
 	// IsBits says that each element is one bit.
 	IsBits bool
+	// isSlice says that it is what p[a:b] gives.
+	isSlice bool
 }
 
 // Start implements [Addressed].
@@ -80,11 +100,27 @@ type Wrapper struct{ Content varloc.Object }
 // Shape implements [View].
 func (w Wrapper) Shape(e *Evaluator, room Budget) plan.Shape { return e.Shape(w.Content, room) }
 
+// Tuple is a fixed number of values that have only numbers.
+type Tuple []varloc.Object
+
+// Shape implements [View].
+func (t Tuple) Shape(e *Evaluator, room Budget) plan.Shape { return e.Tuple(t, room) }
+
+// Member implements [MemberFinder].
+func (t Tuple) Member(_ *Evaluator, name string) (varloc.Object, bool) {
+	if i, err := strconv.Atoi(name); err == nil && i < len(t) {
+		return t[i], true
+	}
+	return varloc.Object{}, false
+}
+
 // Counted is a container of which only the length is read.
 type Counted struct{ Address, Length *plan.Expr }
 
 // Start implements [Addressed].
 func (c Counted) Start() *plan.Expr { return c.Address }
+
+func (c Counted) count() *plan.Expr { return plan.Select(c.Address, c.Length, plan.Const(0)) }
 
 // Shape implements [View].
 func (c Counted) Shape(e *Evaluator, _ Budget) plan.Shape {
@@ -105,6 +141,8 @@ func NilOr(pointer *plan.Expr, otherwise plan.Shape) plan.Shape {
 type Choice struct {
 	Tag  *plan.Expr
 	Arms []Arm
+	// Numbered says that an index picks an arm, as in a std::variant.
+	Numbered bool
 }
 
 // Arm is an alternative. Without content it is shown as its name, and without a
@@ -149,7 +187,9 @@ func (c Choice) open(a Arm) varloc.Object {
 		}
 	}
 	reason := plan.Reason("empty")
-	if a.Name != "" {
+	if c.Numbered {
+		reason = "holds another alternative"
+	} else if a.Name != "" {
 		reason = plan.Reason("not " + a.Name)
 	}
 	content := *a.Content

@@ -156,24 +156,13 @@ func (s *site) evaluator(atExit bool) *eval.Evaluator {
 
 // needsExit reports whether a value is read when the call returns.
 func (s *site) needsExit(v spec.Value) bool {
-	return s.exit != nil && (v.AtExit || s.mentionsExit(v.Expr))
-}
-
-func (s *site) mentionsExit(x *spec.Expr) bool {
-	switch {
-	case x == nil:
-		return false
-	case x.Op == spec.OpRetval, x.Op == spec.OpDuration:
-		return true
-	case x.Op == spec.OpVariable:
-		v := s.entry.Lookup(x.Name)
-		return v != nil && v.Result
-	}
-	return s.mentionsExit(x.X) || s.mentionsExit(x.Y)
+	return s.exit != nil && (v.AtExit || eval.NeedsExit(s.entry, v.Expr))
 }
 
 func classOf(shape plan.Shape) event.Class {
 	switch s := shape.(type) {
+	case plan.Styled:
+		return classOf(s.Content)
 	case plan.String, plan.Chars:
 		return event.String
 	case plan.Number:

@@ -146,11 +146,11 @@ func cppSpan(e *eval.Evaluator, o varloc.Object) eval.View {
 		return s
 	}
 	pointer, ok := nested(e, o, ofKind(types.Pointer), pointers...)
-	extent, fixed := o.Type.ValueArgument()
-	if !ok || !fixed || int64(extent) < 0 {
+	extent := o.Type.ValueArguments()
+	if !ok || len(extent) == 0 || int64(extent[0]) < 0 {
 		return nil
 	}
-	return eval.Sequence{At: e.Target(pointer).At, Length: plan.Const(extent), Elem: cppCompleted(pointer.Type.Elem())}
+	return eval.Sequence{At: e.Target(pointer).At, Length: plan.Const(extent[0]), Elem: cppCompleted(pointer.Type.Elem())}
 }
 
 func cppWrapper(names ...string) func(*eval.Evaluator, varloc.Object) eval.View {

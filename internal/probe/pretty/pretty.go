@@ -11,7 +11,10 @@ import (
 )
 
 // Printers has the pretty printers of all languages, for one module.
-type Printers struct{ goTypes *goTypes }
+type Printers struct {
+	goTypes *goTypes
+	goNamed map[string]debuginfo.DIE
+}
 
 // View returns what an object stands for, or nil.
 func (p *Printers) View(e *eval.Evaluator, o varloc.Object) eval.View {
@@ -20,6 +23,9 @@ func (p *Printers) View(e *eval.Evaluator, o varloc.Object) eval.View {
 		return p.goView(e, o)
 	case debuginfo.LangRust:
 		return rustView(e, o)
+	}
+	if o.Type.Kind == types.Union {
+		return socketArgument(e, o)
 	}
 	return cppView(e, o)
 }

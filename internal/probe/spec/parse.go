@@ -39,6 +39,8 @@ type parser struct {
 	err   *Error
 	// spaced says that spaces separate the values, as in perf probe.
 	spaced bool
+	// colonEnds says that a colon belongs to a slice or to ?:, and starts no format.
+	colonEnds bool
 }
 
 func (p *parser) probe(probe *Probe) {
@@ -64,7 +66,9 @@ func (p *parser) probe(probe *Probe) {
 		p.spaced = false
 	}
 	if p.acceptWord("if") {
-		probe.Cond = p.disjunction()
+		if probe.Cond = p.operand(); p.at("=") {
+			p.failHere("to compare, write ==")
+		}
 	}
 	if p.skipSpace(); !p.atEnd() {
 		p.fail(Span{p.pos, len(p.text)}, "unexpected text; a condition starts with `if`, and its parts are joined by && or ||")
@@ -174,6 +178,9 @@ func (p *parser) atWord(word string) bool {
 func (p *parser) acceptWord(word string) bool { return p.atWord(word) && p.accept(word) }
 
 func (p *parser) expect(token, purpose string) {
+	if p.at("=") {
+		p.failHere("to compare, write ==")
+	}
 	if !p.accept(token) {
 		p.failHere("expected " + token + " " + purpose)
 	}

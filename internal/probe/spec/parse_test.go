@@ -33,7 +33,7 @@ func show(p *Probe) string {
 		out = append(out, "["+strings.Join(values, "; ")+"]")
 	}
 	if p.Cond != nil {
-		out = append(out, "if "+showCond(p.Cond))
+		out = append(out, "if "+showExpr(p.Cond))
 	}
 	return strings.Join(out, " ")
 }
@@ -41,7 +41,7 @@ func show(p *Probe) string {
 func showValue(v Value) string {
 	s := showExpr(v.Expr)
 	if f := v.Format; f.Kind != AsTyped {
-		s += fmt.Sprint(":", [...]string{"", "s", "u", "x", "string", "symbol"}[f.Kind], f.Bits)
+		s += fmt.Sprint(":", [...]string{"", "s", "u", "x", "string", "symbol", "hex"}[f.Kind], f.Bits)
 	}
 	if v.AtExit {
 		s += "@exit"
@@ -50,6 +50,9 @@ func showValue(v Value) string {
 }
 
 func showExpr(e *Expr) string {
+	if e == nil {
+		return ""
+	}
 	switch e.Op {
 	case OpVariable:
 		return e.Name
@@ -57,8 +60,24 @@ func showExpr(e *Expr) string {
 		return "(" + showExpr(e.X) + "." + e.Name + ")"
 	case OpIndex:
 		return "(" + showExpr(e.X) + "[" + showExpr(e.Y) + "])"
-	case OpNumber:
-		return fmt.Sprint(e.Number)
+	case OpSlice:
+		return "(" + showExpr(e.X) + "[" + showExpr(e.Y) + ":" + showExpr(e.Z) + "])"
+	case OpLiteral:
+		l := e.Literal
+		sign := map[bool]string{true: "-"}[l.Negative]
+		return [...]string{fmt.Sprint(sign, l.Magnitude), fmt.Sprint(l.Float, "f"), fmt.Sprintf("%q", l.Text)}[l.Kind]
+	case OpUnary:
+		return "(" + e.Name + showExpr(e.X) + ")"
+	case OpBinary:
+		return "(" + showExpr(e.X) + " " + e.Name + " " + showExpr(e.Y) + ")"
+	case OpConditional:
+		return "(" + showExpr(e.X) + " ? " + showExpr(e.Y) + " : " + showExpr(e.Z) + ")"
+	case OpSuffix:
+		return showValue(e.Value())
+	case OpAssert:
+		return "assert(" + e.Name + "," + showExpr(e.X) + ")"
+	case OpSizeof:
+		return "sizeof(" + e.Name + strings.Repeat("*", int(e.Number)) + showExpr(e.X) + ")"
 	case OpCast:
 		return fmt.Sprintf("cast(%s,%d,%s)", e.Name, e.Number, showExpr(e.X))
 	case OpLoad:
@@ -70,19 +89,10 @@ func showExpr(e *Expr) string {
 	case OpArg:
 		return fmt.Sprint("$arg", e.Number)
 	}
-	return map[Op]string{OpParams: "$params", OpVars: "$vars", OpRetval: "$retval", OpDuration: "$duration", OpTID: "$tid"}[e.Op]
-}
-
-func showCond(c Cond) string {
-	switch c := c.(type) {
-	case *Logic:
-		return "(" + showCond(c.A) + map[bool]string{false: " and ", true: " or "}[c.Or] + showCond(c.B) + ")"
-	case *Not:
-		return "not " + showCond(c.A)
-	case *Compare:
-		l := c.Literal
-		sign := map[bool]string{true: "-"}[l.Negative]
-		return showValue(c.Value) + c.Op + [...]string{fmt.Sprint(sign, l.Magnitude), fmt.Sprint(l.Float, "f"), fmt.Sprintf("%q", l.Text), l.Text}[l.Kind]
+	for name, op := range specials {
+		if op == e.Op {
+			return "$" + name
+		}
 	}
 	return "?"
 }
@@ -147,23 +157,24 @@ var accepted = map[string]string{
 	`h=handle r->id path=r->path:string`: `func «handle» name=h [r->id←(r.id); path←(r.path):string0]`,
 	`handle%return $retval`:              `func «handle» return [$retval←$retval]`,
 	`f +0(%di):string -8(+0x10(%sp)):u8`: `func «f» [+0(%di)←load(0,%di):string0; -8(+0x10(%sp))←load(-8,load(16,%sp)):u8]`,
-	`f a *b if a > 1`:                    `func «f» [a←a; *b←deref(b)] if a>1`,
+	`f a+1 b - 2 (c * 2) &d %di`:         `func «f» [a+1←(a + 1); b - 2←(b - 2); (c * 2)←(c * 2); &d←addr(d); %di←%di]`,
+	`f a *b if a > 1`:                    `func «f» [a←a; *b←deref(b)] if (a > 1)`,
 
 	`f(*p->q[2], &x, len(v), a[i], a[-1])`: `func «f» [*p->q[2]←deref(((p.q)[2])); &x←addr(x); len(v)←len(v); a[i]←(a[i]); a[-1]←(a[-1])]`,
 	`f(((struct  req *)$arg1)->id)`:        `func «f» [((struct  req *)$arg1)->id←(cast(struct req,1,$arg1).id)]`,
 	`f((char **) p->q, (long)n, (n))`:      `func «f» [(char **) p->q←cast(char,2,(p.q)); (long)n←cast(long,0,n); (n)←n]`,
 	`f((ns::V<int> *)p, ns::g, $params)`:   `func «f» [(ns::V<int> *)p←cast(ns::V<int>,1,p); ns::g←ns::g; $params←$params]`,
 
-	`f if a == 1 || b < -2 && !(c ~ "x*\n")`: `func «f» if (a==1 or (b<-2 and not c~"x*\n"))`,
-	`f() if (a > 1 || (b)) && m != POST`:     `func «f» [] if ((a>1 or b!=0) and m!=POST)`,
-	`f if ((T *)p)->n >= 0x10`:               `func «f» if (cast(T,1,p).n)>=16`,
-	`f%return if $duration > 1.5ms`:          `func «f» return if $duration>1500000`,
-	`f if w <= -1.5e3 && c == 'a'`:           `func «f» if (w<=-1500f and c==97)`,
-	`f if $arg1:string == "a"`:               `func «f» if $arg1:string0=="a"`,
-	`f if n == 18446744073709551615`:         `func «f» if n==18446744073709551615`,
-	`f(a[010]) if m == 0644 || m == 10UL`:    `func «f» [a[010]←(a[8])] if (m==420 or m==10)`,
-	`f if s == "\33[\0\01x\101"`:             `func «f» if s=="\x1b[\x00\x01xA"`,
-	`f if w == 0.1f || w == 0x1p-2`:          `func «f» if (w==0.10000000149011612f or w==0.25f)`,
+	`f if a == 1 || b < -2 && !(c ~ "x*\n")`: `func «f» if ((a == 1) || ((b < -2) && (!(c ~ "x*\n"))))`,
+	`f() if (a > 1 || (b)) && m != POST`:     `func «f» [] if (((a > 1) || b) && (m != POST))`,
+	`f if ((T *)p)->n >= 0x10`:               `func «f» if ((cast(T,1,p).n) >= 16)`,
+	`f%return if $duration > 1.5ms`:          `func «f» return if ($duration > 1500000)`,
+	`f if w <= -1.5e3 && c == 'a'`:           `func «f» if ((w <= -1500f) && (c == 97))`,
+	`f if $arg1:string == "a"`:               `func «f» if ($arg1:string0 == "a")`,
+	`f if n == 18446744073709551615`:         `func «f» if (n == 18446744073709551615)`,
+	`f(a[010]) if m == 0644 || m == 10UL`:    `func «f» [a[010]←(a[8])] if ((m == 420) || (m == 10))`,
+	`f if s == "\33[\0\01x\101"`:             `func «f» if (s == "\x1b[\x00\x01xA")`,
+	`f if w == 0.1f || w == 0x1p-2`:          `func «f» if ((w == 0.10000000149011612f) || (w == 0.25f))`,
 	`f iffy`:                                 `func «f» [iffy←iffy]`,
 }
 
@@ -174,6 +185,51 @@ func TestParse(t *testing.T) {
 			t.Errorf("%s: %v", text, err)
 		} else if got := show(p); got != want {
 			t.Errorf("%s\n got %s\nwant %s", text, got, want)
+		}
+	}
+}
+
+var expressions = map[string]string{
+	`a+b*c-d`:               `((a + (b * c)) - d)`,
+	`a|b^c&d==e<f<<g`:       `(a | (b ^ (c & (d == (e < (f << g))))))`,
+	`f & 4 && n > k || !x`:  `(((f & 4) && (n > k)) || (!x))`,
+	`a ? b : c ? d : e`:     `(a ? b : (c ? d : e))`,
+	`a-1e-3-0xe-1`:          `(((a - 0.001f) - 14) - 1)`,
+	`- -a*~b % -2`:          `(((-(-a)) * (~b)) % -2)`,
+	`a &^ b`:                `(a & (~b))`,
+	`a * *p & &q`:           `((a * deref(p)) & addr(q))`,
+	`(char *)(p + 1)`:       `cast(char,1,(p + 1))`,
+	`(long)-n + (T)*p`:      `(cast(long,0,(-n)) + cast(T,0,deref(p)))`,
+	`(a) * b + (c)-1`:       `(((a * b) + c) - 1)`,
+	`(a/b)*c`:               `((a / b) * c)`,
+	`(a<<b>>c)*d`:           `(((a << b) >> c) * d)`,
+	`(1 + (a < b))*c`:       `((1 + (a < b)) * c)`,
+	`(u8)+0(%di) - 8(%sp)`:  `(cast(u8,0,load(0,%di)) - load(8,%sp))`,
+	`b[:n]:hex`:             `(b[:n]):hex0`,
+	`b[a:x]`:                `(b[a:x])`,
+	`b[::g:]`:               `(b[::g:])`,
+	`b[:$retval:s32]@exit`:  `(b[:$retval:s32])@exit`,
+	`c->v[:c->n]->text`:     `(((c.v)[:(c.n)]).text)`,
+	`m["k"][0]`:             `((m["k"])[0])`,
+	`s.(*main.Sq).H`:        `(assert(*main.Sq,s).H)`,
+	`v.(map[string][]int)`:  `assert(map[string][]int,v)`,
+	`a + b & 4:x`:           `((a + b) & 4):x0`,
+	`!a:u8`:                 `(!a:u8)`,
+	`a:u8 + 1`:              `(a:u8 + 1)`,
+	`a + (b:u8)`:            `(a + b:u8)`,
+	`*a + *b@exit > *c`:     `((deref(a) + deref(b))@exit > deref(c))`,
+	`*a < *a@exit`:          `(deref(a) < deref(a)@exit)`,
+	`sizeof(*p)/sizeof(T*)`: `(sizeof(deref(p)) / sizeof(T*))`,
+	`$pid + $line`:          `($pid + $line)`,
+}
+
+func TestExpressions(t *testing.T) {
+	for text, want := range expressions {
+		p, err := Parse("f(" + text + ") if " + text)
+		if err != nil {
+			t.Errorf("%s: %v", text, err)
+		} else if value, cond := showValue(p.Values[0]), showExpr(p.Cond); value != want || cond != want {
+			t.Errorf("%s\n got %s\n and %s\nwant %s", text, value, cond, want)
 		}
 	}
 }
@@ -190,6 +246,15 @@ func TestErrorsPointAtTheFault(t *testing.T) {
 		{`f(x=a, x=b)`, `x=b`, "already a value"},
 		{`f if a = 1`, `=`, "write =="},
 		{`f if (a > 1 && b >)`, `)`, "to compare with"},
+		{`f if (a = 1)`, `=`, "write =="},
+		{`f(a +)`, `)`, "expected a value"},
+		{`f(a ? b)`, `)`, "expected :"},
+		{`f(a[0..n])`, `.`, "with a colon"},
+		{`f(a[1:2:3])`, `3`, "no such format"},
+		{`f(strlen(s))`, `strlen`, "cannot call"},
+		{`f(v.())`, `()`, "expected a type"},
+		{`f(1 + $vars)`, `$vars`, "several values"},
+		{`f(-9223372036854775809)`, `-9223372036854775809`, "64 bits"},
 		{`f if a ~ 3`, `3`, "takes a glob"},
 		{`f if a == "x`, `"`, "never closed"},
 		{`f if a == 99999999999999999999`, `99999999999999999999`, "64 bits"},
@@ -252,6 +317,9 @@ func FuzzParse(f *testing.F) {
 	for text := range accepted {
 		f.Add(text)
 	}
+	for text := range expressions {
+		f.Add("f(" + text + ") if " + text)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		_, _ = ParseList("list", []byte(text))
 		p, err := Parse(text)
@@ -261,5 +329,25 @@ func FuzzParse(f *testing.F) {
 		if err == nil && !strings.Contains(show(p), p.Location.Name) {
 			t.Fatal("a parsed probe cannot be shown")
 		}
+		if err == nil && p.Cond != nil {
+			checkGrouping(t, p)
+		}
+	})
+}
+
+// checkGrouping checks that each part of a condition lies within it, and that
+// the text of each operator's operand parses to that operand.
+func checkGrouping(t *testing.T, p *Probe) {
+	p.Cond.Contains(func(e *Expr) bool {
+		if e.Start < p.Cond.Start || e.Start > e.End || e.End > p.Cond.End {
+			t.Fatalf("%s lies at %v of %q", showExpr(e), e.Span, p.Text)
+		}
+		if e.IsComparison() {
+			text := p.Text[e.Y.Start:e.Y.End]
+			if alone, err := Parse("f if " + text); err != nil || showExpr(alone.Cond) != showExpr(e.Y) {
+				t.Fatalf("%q is %s in %q, but not alone: %v", text, showExpr(e.Y), p.Text, err)
+			}
+		}
+		return false
 	})
 }

@@ -5,6 +5,7 @@ package spec
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -29,7 +30,7 @@ type Probe struct {
 	// the default ones.
 	Listed bool
 	Values []Value
-	Cond   Cond // nil if there is none
+	Cond   *Expr // nil if there is none
 }
 
 // Location is where a probe stops.
@@ -94,20 +95,27 @@ const (
 	AsHex                 // x, x8 ... x64
 	AsString              // string
 	AsSymbol              // symbol
+	AsBytes               // hex
 )
 
-// Expr is a node of a value's expression.
+// Expr is a node of an expression, in a value or a condition.
 type Expr struct {
 	Span
 	Op Op
-	// X is the operand, and Y the index of an OpIndex.
-	X, Y *Expr
+	// X, Y and Z are the operands.
+	X, Y, Z *Expr
 	// Name is a variable (perhaps qualified, as ns::g), a member, a register
-	// without its %, or a type without its stars. NameSpan is where it stands.
+	// without its %, a cast's type without its stars, or an operator. NameSpan is
+	// where it stands.
 	Name     string
 	NameSpan Span
-	// Number is a literal, the N of $argN, the OFF of +OFF(X), or a cast's stars.
-	Number int64
+	// Number is the N of $argN, the OFF of +OFF(X), or a type's stars.
+	Number  int64
+	Literal Literal // OpLiteral
+	Format  Format  // OpSuffix
+	AtExit  bool    // OpSuffix
+	// Grouped says that the node stands in parentheses.
+	Grouped bool
 }
 
 // Op is a kind of [Expr].
@@ -115,49 +123,65 @@ type Op uint8
 
 // The kinds of expression.
 const (
-	OpVariable Op = iota // Name. A Go global, main.count, is a member of the variable main
-	OpMember             // X->Name or X.Name
-	OpIndex              // X[Y]
-	OpNumber             // Number, as an index or an address to cast
-	OpDeref              // *X
-	OpAddress            // &X
-	OpCast               // (Name *)X, or (Name)X with Number 0
-	OpLen                // len(X)
-	OpLoad               // +Number(X): the memory there, as perf probe writes it
-	OpRegister           // %Name
-	OpArg                // $argN
-	OpParams             // $params; only as a whole value
-	OpVars               // $vars; only as a whole value
-	OpRetval             // $retval
-	OpDuration           // $duration
-	OpTID                // $tid
+	OpVariable    Op = iota // Name. A Go global, main.count, is a member of the variable main
+	OpMember                // X->Name or X.Name
+	OpIndex                 // X[Y]
+	OpSlice                 // X[Y:Z], where either bound may be nil
+	OpLiteral               // Literal
+	OpDeref                 // *X
+	OpAddress               // &X
+	OpUnary                 // Name X, for - + ~ and !
+	OpBinary                // X Name Y
+	OpConditional           // X ? Y : Z
+	OpCast                  // (Name *)X, or (Name)X with Number 0
+	OpAssert                // X.(Name)
+	OpSuffix                // X:Format, X@exit or both, inside a larger expression
+	OpLen                   // len(X)
+	OpSizeof                // sizeof(X), or with no X sizeof(Name *)
+	OpLoad                  // +Number(X): the memory there, as perf probe writes it
+	OpRegister              // %Name
+	OpArg                   // $argN
+	OpParams                // $params; only as a whole value
+	OpVars                  // $vars; only as a whole value
+	OpRetval                // $retval
+	OpDuration              // $duration
+	OpTID                   // $tid
+	OpPID                   // $pid
+	OpComm                  // $comm
+	OpCaller                // $caller
+	OpLine                  // $line
 )
 
-// Cond is a condition: a [*Compare], [*Logic] or [*Not].
-type Cond interface{ cond() }
-
-// Compare tests a value against a literal.
-type Compare struct {
-	Span
-	Value   Value
-	Op      string // ==, !=, <, <=, >, >= or ~
-	Literal Literal
+// Is reports whether the node is a unary or binary operator with one of the names.
+func (e *Expr) Is(operators ...string) bool {
+	return (e.Op == OpUnary || e.Op == OpBinary) && slices.Contains(operators, e.Name)
 }
 
-// Logic joins two conditions with && or, if Or is set, ||.
-type Logic struct {
-	Or   bool
-	A, B Cond
+// IsComparison reports whether the node is ==, !=, <, <=, >, >= or the glob ~.
+func (e *Expr) IsComparison() bool {
+	return e.Op == OpBinary && e.Is("==", "!=", "<", "<=", ">", ">=", "~")
 }
 
-// Not negates a condition.
-type Not struct{ A Cond }
+// Contains reports whether the node, which may be nil, or one below it passes a test.
+func (e *Expr) Contains(test func(*Expr) bool) bool {
+	return e != nil && (test(e) || e.X.Contains(test) || e.Y.Contains(test) || e.Z.Contains(test))
+}
 
-func (*Compare) cond() {}
-func (*Logic) cond()   {}
-func (*Not) cond()     {}
+// Value returns the node as a value without a key, with its suffix taken apart.
+func (e *Expr) Value() Value {
+	if e.Op == OpSuffix {
+		return Value{Expr: e.X, Format: e.Format, AtExit: e.AtExit}
+	}
+	return Value{Expr: e}
+}
 
-// Literal is the right side of a comparison.
+// Uses reports whether a value or the condition has a kind of expression in it.
+func (p *Probe) Uses(op Op) bool {
+	is := func(e *Expr) bool { return e.Op == op }
+	return p.Cond.Contains(is) || slices.ContainsFunc(p.Values, func(v Value) bool { return v.Expr.Contains(is) })
+}
+
+// Literal is a constant.
 type Literal struct {
 	Span
 	Kind LiteralKind
@@ -165,8 +189,10 @@ type Literal struct {
 	Magnitude uint64
 	Negative  bool
 	Notation  Notation
-	Float     float64
-	Text      string // a String without its quotes and escapes, or a Word
+	// Unsigned and Long are C's suffixes. A Float is Long unless it ends in f.
+	Unsigned, Long bool
+	Float          float64
+	Text           string // a String without its quotes and escapes, or a Word
 }
 
 // Notation is how an Integer was written, where that bears on its meaning.
@@ -189,7 +215,7 @@ const (
 	Integer LiteralKind = iota // 42, -1, 0x2a, 'a', or a duration such as 5ms in nanoseconds
 	Float                      // 1.5
 	String                     // "text"
-	Word                       // an enumerator, a variant, true, false, NULL, nullptr or nil
+	Word                       // an enumerator, a variant, true or NULL, which the parser takes for a variable
 )
 
 // Error is a fault at one place in a probe.

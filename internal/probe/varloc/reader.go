@@ -162,6 +162,13 @@ func (r *Reader) Apart(build func()) {
 	r.first, r.blocks = first, r.blocks[:count]
 }
 
+// Trial is Apart for expressions that are not kept, and so take none of the site's room.
+func (r *Reader) Trial(build func()) {
+	reads, bytes := r.Reads, r.bytes
+	r.Apart(build)
+	r.Reads, r.bytes = reads, bytes
+}
+
 // Spend accounts for one more read, and reports whether the site has room for it.
 func (r *Reader) Spend(bytes int) bool {
 	if r.Reads >= plan.MaxSiteReads || r.bytes+bytes > plan.MaxSiteBytes {
