@@ -3,6 +3,7 @@ package cfi
 import (
 	"bytes"
 	"math"
+	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/wire"
@@ -18,12 +19,13 @@ type FDE struct {
 	Signal bool
 
 	section *section
-	cie     cie
+	cie     *cie
 	program wire.Cursor
 }
 
 // cie is a common information entry: what several FDEs share.
 type cie struct {
+	offset          uint64
 	codeAlign       uint64
 	dataAlign       int64
 	ra              addr.Reg
@@ -41,6 +43,7 @@ type section struct {
 	eh        bool
 	bigEndian bool
 	addrSize  int
+	cies      [7]atomic.Pointer[cie] // those read last, by a hash of their offsets
 }
 
 func (s *section) cursor() wire.Cursor { return wire.New(s.data, s.bigEndian) }
@@ -53,7 +56,7 @@ type header struct {
 	body  wire.Cursor
 }
 
-// maxCIESize keeps the work per FDE small, since each reads its CIE again.
+// maxCIESize keeps the work per FDE small, since each may read its CIE again.
 const maxCIESize = 1024
 
 func (s *section) headerAt(offset uint64) (header, bool) {
@@ -80,7 +83,19 @@ func (s *section) headerAt(offset uint64) (header, bool) {
 	return h, h.body.Err() == nil
 }
 
-func (s *section) cieAt(offset uint64) (cie, bool) {
+func (s *section) cieAt(offset uint64) (*cie, bool) {
+	slot := &s.cies[offset%uint64(len(s.cies))]
+	if known := slot.Load(); known != nil && known.offset == offset {
+		return known, true
+	}
+	e, ok := s.readCIE(offset)
+	if e.offset = offset; ok {
+		slot.Store(&e)
+	}
+	return &e, ok
+}
+
+func (s *section) readCIE(offset uint64) (cie, bool) {
 	h, ok := s.headerAt(offset)
 	if !ok || !h.isCIE || h.body.Len() > maxCIESize {
 		return cie{}, false

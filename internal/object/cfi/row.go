@@ -52,8 +52,8 @@ const (
 
 // RowAt returns the rules that hold before the instruction at pc runs.
 func (f FDE) RowAt(pc addr.Linked) (Row, bool) {
-	m := newMachine(&f)
-	for m.next() {
+	var m machine
+	for m.start(&f); m.next(); {
 		if m.row.Contains(pc) {
 			return m.row, true
 		}
@@ -64,8 +64,18 @@ func (f FDE) RowAt(pc addr.Linked) (Row, bool) {
 // Rows yields the entry's rows by address. It ends early at damage.
 func (f FDE) Rows() iter.Seq[Row] {
 	return func(yield func(Row) bool) {
-		m := newMachine(&f)
-		for m.next() && yield(m.row) {
+		var m machine
+		for m.start(&f); m.next() && yield(m.row); {
+			continue
+		}
+	}
+}
+
+// CFAs is a quicker [FDE.Rows] that yields only each row's end and CFA.
+func (f FDE) CFAs() iter.Seq2[addr.Linked, CFA] {
+	return func(yield func(addr.Linked, CFA) bool) {
+		var m machine
+		for m.start(&f); m.next() && yield(m.row.End, m.row.CFA); {
 			continue
 		}
 	}
@@ -112,15 +122,18 @@ const maxRemembered = 64
 
 // machine runs an entry's instructions.
 type machine struct {
-	fde        *FDE
+	fde        FDE
 	program    wire.Cursor
 	row        Row
 	initial    [addr.MaxRegs]Rule
 	remembered []Row
 }
 
-func newMachine(f *FDE) *machine {
-	m := &machine{fde: f, program: f.cie.program}
+func (m *machine) start(f *FDE) {
+	if f.cie == nil {
+		return
+	}
+	m.fde, m.program = *f, f.cie.program
 	m.row.RA, m.row.End = f.cie.ra, f.Start
 	for m.program.Len() > 0 {
 		m.execute()
@@ -128,7 +141,6 @@ func newMachine(f *FDE) *machine {
 	if m.program.Err() == nil {
 		m.program, m.initial, m.row.End = f.program, m.row.Regs, f.Start
 	}
-	return m
 }
 
 // next makes m.row the following row, and reports whether there is one.
@@ -145,7 +157,7 @@ func (m *machine) next() bool {
 
 // execute runs one instruction. One that advances the location moves row.End.
 func (m *machine) execute() {
-	c, common := &m.program, &m.fde.cie
+	c, common := &m.program, m.fde.cie
 	switch op := c.U8(); {
 	case op&^opOperand == opAdvanceLoc:
 		m.row.End += addr.Linked(uint64(op&opOperand) * common.codeAlign)

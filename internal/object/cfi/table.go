@@ -9,8 +9,10 @@ package cfi
 import (
 	"cmp"
 	"debug/elf"
+	"encoding/binary"
 	"iter"
 	"math"
+	"math/bits"
 	"slices"
 	"sort"
 	"sync"
@@ -142,8 +144,11 @@ func indexFromHeader(bin *elffile.File, at addr.Linked) *index {
 	}
 	table := c.Rest()
 	return &index{section: frames, count: int(count), entry: func(i int) indexEntry {
-		row := bin.Cursor(table[8*i:])
-		start, entry := at+addr.Linked(int32(row.U32())), at+addr.Linked(int32(row.U32()))
+		row := binary.LittleEndian.Uint64(table[8*i:])
+		if bin.BigEndian {
+			row = bits.RotateLeft64(bits.ReverseBytes64(row), 32)
+		}
+		start, entry := at+addr.Linked(int32(row)), at+addr.Linked(int32(row>>32))
 		return indexEntry{start: start, offset: uint64(entry - frameAddr)}
 	}}
 }

@@ -48,8 +48,8 @@ func (amd64) mobility(f *flow.Func, i int) (effort, string) {
 		return never, "it starts a transaction"
 	case !x.Vector && (op == 0xcd || op == 0xf1 || op == 0x134 || op == 0xff && x.Digit == 3):
 		return never, "it enters the kernel or another segment"
-	case !mayFault(x) || in.Flow.Dispatches() && f.Go != nil && !f.Go.Asm || !f.FaultsMatter():
-	case f.Go != nil && in.Flow == isa.Onward && (x.Reg != addr.RSP || x.Vector || x.Opcode&0xfc == 0x80 || x.Opcode&0xf0 == 0xa0):
+	case !mayFault(f, x) || in.Flow.Dispatches() && f.Go != nil && !f.Go.Asm || !f.FaultsMatter():
+	case f.Go != nil && in.Flow == isa.Onward && !usesStackPointer(x):
 		return costly, ""
 	default:
 		return never, "the program may handle a fault there by its address"
@@ -62,8 +62,8 @@ func (amd64) mobility(f *flow.Func, i int) (effort, string) {
 	return plain, ""
 }
 
-// mayFault reports whether an instruction divides, or uses memory other than the stack and globals.
-func mayFault(x isa.Fields) bool {
+// mayFault reports whether an instruction divides, or uses memory other than the stack, globals and Go's g.
+func mayFault(f *flow.Func, x isa.Fields) bool {
 	switch op := x.Opcode; {
 	case op == 0x1f7: // maskmov
 		return true
@@ -73,7 +73,21 @@ func mayFault(x isa.Fields) bool {
 	case op&^1 == 0xf6 && x.Digit >= 6 && x.Base != addr.RSP, 0xa0 <= op && op <= 0xaf && op&^1 != 0xa8, op == 0xd7:
 		return true
 	}
-	return x.InMemory && x.Base != addr.RSP && x.Base != addr.RIP && !x.ThreadLocal
+	isG := x.Base == addr.R14 && f.Go != nil && !f.Go.Asm
+	return x.InMemory && !isG && x.Base != addr.RSP && x.Base != addr.RIP && !x.ThreadLocal
+}
+
+// usesStackPointer reports whether an instruction that may fault also reads or writes rsp.
+func usesStackPointer(x isa.Fields) bool {
+	switch op := x.Opcode; {
+	case x.Vector:
+		return false
+	case op == 0x8f, op == 0xff && x.Digit == 6: // pop and push
+		return true
+	case op < 0x80, 0x84 <= op && op <= 0x8b, op&^0xf == 0x140, 0x1a3 <= op && op <= 0x1c1 && op != 0x1ba:
+		return x.Reg == addr.RSP
+	}
+	return false
 }
 
 func (amd64) callOut(b *buffer, s Site, inGo bool) {
@@ -155,7 +169,7 @@ func (m amd64) relocate(b *buffer, f *flow.Func, i int) {
 	switch x := isa.FieldsOf(f.Bytes(i)); {
 	case f.Insts[i].Flow == isa.Call:
 		m.call(b, f, i, x)
-	case f.Go != nil && f.Insts[i].Flow == isa.Onward && mayFault(x):
+	case f.Go != nil && f.Insts[i].Flow == isa.Onward && mayFault(f, x):
 		// Go takes a fault outside its code for a call from the address on top of the
 		// stack (runtime.shouldPushSigpanic), and so panics as from the old place.
 		m.push(b, f.Addr(i))

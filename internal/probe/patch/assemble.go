@@ -16,6 +16,7 @@ type assembler struct {
 	// labels holds offsets in the area. Each instruction there has three, from first[i] on.
 	labels []uint32
 	first  []uint32 // by instruction of the present function
+	copied []int    // its instructions that are in the area
 	// islandsOf holds the islands by the address that they serve.
 	islandsOf map[addr.Linked]addr.Linked
 }
@@ -34,7 +35,8 @@ func (p *planner) assemble() *Layout {
 	a := assembler{planner: p, Layout: &Layout{machine: p.machine}, islandsOf: map[addr.Linked]addr.Linked{}}
 	const usualSize = 56 // of a site's code
 	a.area.code = make([]byte, HeaderSize, HeaderSize+usualSize*len(p.sites))
-	a.area.fixups = make([]fixup, 0, 2*len(p.sites))
+	a.area.fixups, a.changes.fixups = make([]fixup, 0, 3*len(p.sites)), make([]fixup, 0, 2*len(p.sites))
+	a.spans = make([]span, 0, 2*len(p.sites))
 	for _, n := range p.islands.list {
 		a.islandsOf[n.in.Addr(n.inst)] = n.at
 	}
@@ -56,13 +58,14 @@ func (p *planner) assemble() *Layout {
 		}
 	}
 	slices.SortFunc(a.spans, func(x, y span) int { return cmp.Compare(x.at, y.at) })
+	a.findReach()
 	return a.Layout
 }
 
 // function assembles f, whose sites come first, and returns the others.
 func (a *assembler) function(f *function, sites []placed) []placed {
 	a.first = slices.Grow(a.first[:0], len(f.Insts))[:len(f.Insts)]
-	var copied []int
+	copied := a.copied[:0]
 	for i, s := range f.state {
 		if s&(moved|hooked) != 0 && !f.Unused(i) {
 			a.first[i], a.labels = uint32(len(a.labels)), append(a.labels, make([]uint32, perInst)...)
@@ -78,6 +81,7 @@ func (a *assembler) function(f *function, sites []placed) []placed {
 		a.instruction(f, i, sites[:n])
 		sites = sites[n:]
 	}
+	a.copied = copied
 	return sites
 }
 
@@ -149,10 +153,10 @@ func (a *assembler) lengthToCall(f *function, i int) int {
 }
 
 func (a *assembler) change(at addr.Linked, write func(*buffer)) {
-	s := span{at: at, start: len(a.changes.code), firstFixup: len(a.changes.fixups)}
+	s := span{at: at, start: uint32(len(a.changes.code)), firstFixup: uint32(len(a.changes.fixups))}
 	write(&a.changes)
-	s.endFixup = len(a.changes.fixups)
-	s.old = slices.Clone(a.code.ELF.At(at)[:len(a.changes.code)-s.start])
+	s.end, s.endFixup = uint32(len(a.changes.code)), uint32(len(a.changes.fixups))
+	a.old = append(a.old, a.code.ELF.At(at)[:s.end-s.start]...)
 	a.spans = append(a.spans, s)
 }
 

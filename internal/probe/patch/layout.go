@@ -13,22 +13,23 @@ import (
 type Layout struct {
 	Refused []Refusal
 
-	machine       machine
-	area, changes buffer
-	spans         []span // of changes, by address
+	machine         machine
+	area, changes   buffer
+	spans           []span // of changes, by address
+	old             []byte
+	lowest, highest int64
 }
 
 type span struct {
 	at                   addr.Linked
-	old                  []byte
-	start                int // in the code of Layout.changes
-	firstFixup, endFixup int
+	start, end           uint32 // in the code of Layout.changes, and in Layout.old
+	firstFixup, endFixup uint32
 }
 
 // Write is a change to the file's code.
 type Write struct {
 	At       addr.Linked
-	Old, New []byte // of one length
+	Old, New []byte // of one length; Old must not be changed
 }
 
 // Size returns the length of the area, with its header.
@@ -36,7 +37,9 @@ func (l *Layout) Size() int { return len(l.area.code) }
 
 // Reach returns the lowest and the highest address at which the area can start.
 // They are in the file's own terms, as for [Layout.Link], and so may be negative.
-func (l *Layout) Reach() (lowest, highest int64) {
+func (l *Layout) Reach() (lowest, highest int64) { return l.lowest, l.highest }
+
+func (l *Layout) findReach() {
 	low, high := int64(math.MaxInt64), int64(math.MinInt64)
 	note := func(a addr.Linked) { low, high = min(low, int64(a)), max(high, int64(a)) }
 	for _, s := range l.spans {
@@ -48,11 +51,12 @@ func (l *Layout) Reach() (lowest, highest int64) {
 		}
 	}
 	if low > high {
-		return math.MinInt64 / 2, math.MaxInt64 / 2
+		l.lowest, l.highest = math.MinInt64/2, math.MaxInt64/2
+		return
 	}
 	const margin = 8192 // for an instruction's length, and distances between pages
 	reach := l.machine.reach() - margin
-	return high - reach, low + reach - int64(l.Size())
+	l.lowest, l.highest = high-reach, low+reach-int64(l.Size())
 }
 
 // Link returns the contents of the area, whose header is left zero, and the
@@ -61,7 +65,7 @@ func (l *Layout) Reach() (lowest, highest int64) {
 //
 // The changes depend on each other: the code must not run with only some of them.
 func (l *Layout) Link(area addr.Linked) (code []byte, writes []Write, err error) {
-	if lowest, highest := l.Reach(); int64(area) < lowest || int64(area) > highest || area%4096 != 0 {
+	if int64(area) < l.lowest || int64(area) > l.highest || area%4096 != 0 {
 		return nil, nil, fmt.Errorf("trampolines at %#x are out of the code's reach, or not at the start of a page", int64(area))
 	}
 	apply := func(code []byte, base addr.Linked, fixups []fixup) {
@@ -78,7 +82,7 @@ func (l *Layout) Link(area addr.Linked) (code []byte, writes []Write, err error)
 	writes = make([]Write, len(l.spans))
 	for i, s := range l.spans {
 		apply(changed, s.at-addr.Linked(s.start), l.changes.fixups[s.firstFixup:s.endFixup])
-		writes[i] = Write{s.at, s.old, slices.Clip(changed[s.start:][:len(s.old)])}
+		writes[i] = Write{s.at, l.old[s.start:s.end:s.end], changed[s.start:s.end:s.end]}
 	}
 	return code, writes, nil
 }

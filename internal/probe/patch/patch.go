@@ -123,6 +123,7 @@ func (f *File) Calls(wanted []Function, keep []addr.Range, others []Site) *Layou
 func (f *File) plan(wanted []Function, keep []addr.Range, others []Site) (_ *Layout, err error) {
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &err)
 	p := newPlanner(f, keep)
+	p.sites = make([]placed, 0, len(others)+3*len(wanted))
 	var refused []Refusal
 	for _, s := range others {
 		if err := p.add(s); err != nil {

@@ -5,7 +5,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"iter"
-	"math/bits"
+	"math"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -16,55 +16,51 @@ type amd64 struct{}
 
 func (amd64) syscall() (string, addr.Reg) { return "\x0f\x05", addr.RAX }
 
-// scan looks for call, jmp and jcc with 32-bit distances, and for lea from the
-// program counter. It tests eight places at once.
-func (amd64) scan(x *index, code []byte, at addr.Linked) {
-	const ones = 0x0101010101010101
-	zeros := func(w uint64) uint64 { return (w - ones) &^ w } // The top bit of each zero byte, and of some others.
-	i := 0
-	for ; i+16 <= len(code); i += 8 {
-		window := (*[16]byte)(code[i:])
-		first, second := binary.LittleEndian.Uint64(window[:]), binary.LittleEndian.Uint64(window[1:])
-		found := zeros(first&(0xfe*ones)^0xe8*ones) |
-			zeros((first^0x0f*ones)|(second&(0xf0*ones)^0x80*ones)) |
-			zeros((first^0x8d*ones)|(second&(0xc7*ones)^0x05*ones))
-		for found &= 0x80 * ones; found != 0; found &= found - 1 {
-			noteReference(x, code, i+bits.TrailingZeros64(found)/8, at)
+// scan looks for call, jmp and jcc with 32-bit distances, and for lea from the program counter.
+func (amd64) scan(c *Code, x *index, code []byte, at addr.Linked) {
+	for m := &c.matcher; len(code) > 0; code, at = code[min(chunkSize, len(code)):], at+chunkSize {
+		// reach is where an instruction of a size leads, or an address that is not code if it is cut short.
+		reach := func(i uint16, size int) addr.Linked {
+			end := int(i) + size
+			if end > len(code) {
+				return x.span.End
+			}
+			return at + addr.Linked(end+int(int32(binary.LittleEndian.Uint32(code[end-4:]))))
 		}
-	}
-	for ; i+5 <= len(code); i++ {
-		noteReference(x, code, i, at)
-	}
-}
-
-func noteReference(x *index, code []byte, i int, at addr.Linked) {
-	from := at + addr.Linked(i)
-	target := func(size int) addr.Linked {
-		return from + addr.Linked(size+int(int32(binary.LittleEndian.Uint32(code[i+size-4:]))))
-	}
-	switch first, second := code[i], code[i+1]; {
-	case first == 0xe8:
-		x.addCall(from, target(5))
-	case first == 0xe9:
-		x.addJump(from, target(5))
-	case i+6 > len(code):
-	case first == 0x0f && second&0xf0 == 0x80:
-		x.addJump(from, target(6))
-	case first == 0x8d && second&0xc7 == 0x05:
-		to := target(6)
-		if x.mark(x.referred, to); to%4 == 0 && i > 0 && code[i-1]&0xf8 == 0x48 {
-			x.tables = append(x.tables, to)
+		for _, i := range m.find(code, pair{exactly(0xe8), anyByte}) {
+			x.addCall(at+addr.Linked(i), reach(i, 5))
+		}
+		for _, i := range m.find(code, pair{exactly(0xe9), anyByte}) {
+			x.addJump(at+addr.Linked(i), reach(i, 5))
+		}
+		for _, i := range m.find(code, pair{exactly(0x0f), {0xf0, 0x80, 0}}) {
+			x.addJump(at+addr.Linked(i), reach(i, 6))
+		}
+		for _, i := range m.find(code, pair{exactly(0x8d), {0xc7, 0x05, 0}}) {
+			to := reach(i, 6)
+			if x.mark(x.referred, to); to%4 == 0 && (i == 0 || code[i-1]&0xf8 == 0x48) {
+				x.tables = append(x.tables, to)
+			}
 		}
 	}
 }
 
 // scanImmediates finds the addresses that code which is not position-independent moves, pushes or compares.
-func scanImmediates(x *index, code []byte) {
-	start, size := uint32(x.span.Start), uint32(x.span.End-x.span.Start)
-	for i := 8; i+4 <= len(code); i++ {
-		offset := binary.LittleEndian.Uint32(code[i:]) - start
-		if offset < size && (code[i-1]&0xf8 == 0xb8 || code[i-1] == 0x68 || bytes.IndexByte(code[i-7:i-1], 0xc7) >= 0) {
-			x.referred.set(addr.Linked(offset))
+func (c *Code) scanImmediates(x *index, code []byte) {
+	first, last := uint64(x.span.Start)>>16, min(uint64(x.span.End), math.MaxUint32)>>16
+	for base := 0; base < len(code); base += chunkSize {
+		for low := first; low <= last; low = (low | 0xff) + 1 { // the high half of an address
+			third := byteClass{0xff, byte(low), byte(min(low|0xff, last) - low)}
+			for _, n := range c.matcher.find(code[base:], pair{third, exactly(byte(low >> 8))}) {
+				i := base + int(n) - 2
+				if i < 1 {
+					continue
+				}
+				a := addr.Linked(binary.LittleEndian.Uint32(code[i:]))
+				if code[i-1]&0xf8 == 0xb8 || code[i-1] == 0x68 || bytes.IndexByte(code[max(0, i-7):i-1], 0xc7) >= 0 {
+					x.mark(x.referred, a)
+				}
+			}
 		}
 	}
 }
@@ -288,4 +284,16 @@ func (amd64) mayWrite(code []byte, reg addr.Reg) bool {
 
 func (amd64) survivesCalls(reg addr.Reg) bool {
 	return reg == addr.RBX || reg == addr.RBP || addr.R12 <= reg && reg <= addr.R15
+}
+
+// spares is a quick test for the usual moves and comparisons that do not write a register.
+func spares(code []byte, reg addr.Reg) bool {
+	switch x := isa.FieldsOf(code); {
+	case x.Vector:
+	case x.Opcode == 0x8b, x.Opcode == 0x8d, x.Opcode == 0x63:
+		return x.Reg != reg
+	case x.Opcode == 0x89, x.Opcode == 0x83:
+		return x.InMemory || x.Base != reg
+	}
+	return false
 }

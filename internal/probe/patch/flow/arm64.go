@@ -19,7 +19,7 @@ func adrDistance(w a64.Word) addr.Linked {
 	return addr.Linked(w.Signed(5, 19)<<2 | int64(w.Bits(29, 2)))
 }
 
-func (arm64) scan(x *index, code []byte, at addr.Linked) {
+func (arm64) scan(_ *Code, x *index, code []byte, at addr.Linked) {
 	for i := int(-at % a64.Size); i+a64.Size <= len(code); i += a64.Size {
 		w, from := a64.At(code[i:]), at+addr.Linked(i)
 		switch distance, direct := w.Distance(); {

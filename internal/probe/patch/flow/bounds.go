@@ -1,7 +1,6 @@
 package flow
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"sort"
@@ -15,6 +14,10 @@ import (
 func (c *Code) FuncAt(a addr.Linked) *Func {
 	if c.last != nil && c.last.Contains(a) {
 		return c.last
+	}
+	if f := c.declared[a]; f != nil && (f.hasFrame || f.Go != nil) {
+		c.last = f
+		return f
 	}
 	sections := c.ELF.Code()
 	i := sort.Search(len(sections), func(i int) bool { return sections[i].End > a })
@@ -64,6 +67,7 @@ var errSignalReturn = errors.New("it returns from signal handlers, and unwinders
 
 func (c *Code) fromFrames(a addr.Linked, gap *addr.Range) *Func {
 	fde, next := c.frames.Around(a)
+	c.lastFDE = fde
 	if next > a {
 		gap.End = min(gap.End, next)
 	}
@@ -95,18 +99,19 @@ func (c *Code) fromSymbols(a addr.Linked, gap *addr.Range) *Func {
 
 // findSymbols returns the functions that the file's own symbols name, the
 // largest last among those at one address.
-func (c *Code) findSymbols() (all []addr.Range) {
+func (c *Code) findSymbols() []addr.Range {
+	var keys []uint64 // These sort much more quickly than ranges do.
 	for s := range c.ELF.CodeSymbols() {
 		if s.IsFunc() {
-			all = append(all, addr.Range{Start: s.Addr, End: s.Addr + addr.Linked(s.Size)})
+			keys = append(keys, uint64(s.Addr-c.span.Start)<<32|min(s.Size, maxCodeSpan))
 		}
 	}
-	slices.SortFunc(all, func(a, b addr.Range) int {
-		if a.Start != b.Start {
-			return cmp.Compare(a.Start, b.Start)
-		}
-		return cmp.Compare(a.End, b.End)
-	})
+	slices.Sort(keys)
+	all := make([]addr.Range, len(keys))
+	for i, key := range keys {
+		start := c.span.Start + addr.Linked(key>>32)
+		all[i] = addr.Range{Start: start, End: start + addr.Linked(uint32(key))}
+	}
 	return all
 }
 

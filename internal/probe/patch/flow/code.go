@@ -29,7 +29,10 @@ type Code struct {
 	declared  map[addr.Linked]*Func   // by entry
 	fragments map[addr.Linked][]*Func // of code that nothing describes, by where that starts
 	last      *Func
+	lastFDE   cfi.FDE
+	frameRows map[addr.Linked][]frameRow // by the start of an FDE
 	scratch   []Inst
+	matcher   matcher
 
 	index          func() *index
 	symbols        func() []addr.Range // of functions, by address; empty where the size is unknown
@@ -43,7 +46,7 @@ type Code struct {
 type architecture interface {
 	// scan reports to x whatever in code could refer to other code, without
 	// regard to instruction boundaries.
-	scan(x *index, code []byte, at addr.Linked)
+	scan(c *Code, x *index, code []byte, at addr.Linked)
 	// followIndirect pins where the function's indirect jumps may go.
 	followIndirect(f *Func)
 	// markSequences freezes the runs of instructions that only work as they are.
@@ -86,6 +89,7 @@ func New(m *module.Module) (*Code, error) {
 	}
 	c := &Code{Set: set, ELF: bin, module: m, arch: amd64{}, frames: cfi.New(bin, nil)}
 	c.declared, c.fragments = map[addr.Linked]*Func{}, map[addr.Linked][]*Func{}
+	c.frameRows = map[addr.Linked][]frameRow{}
 	if bin.Arch == addr.ARM64 {
 		c.arch = arm64{}
 	}

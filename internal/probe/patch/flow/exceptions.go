@@ -54,6 +54,9 @@ func (c *Code) hasNonCallExceptions() bool {
 		return false
 	}
 	for fde := range c.frames.FDEs() {
+		if fde.LSDA == 0 {
+			continue
+		}
 		sites, _, _ := fde.CallSites(c.ELF) // A damaged table pins all of its own function.
 		for _, s := range sites {
 			if s.LandingPad != 0 && s.Start < s.End && !c.arch.hasCall(c.bytes(s.Range)) {

@@ -195,20 +195,6 @@ func (f *Func) RunsOn() bool {
 	return i < 0 || f.Insts[i].Flow == isa.Onward || f.Insts[i].Flow == isa.Branch
 }
 
-// FrameSize returns how far the call frame's address is above the stack pointer
-// at an address, or -1 if it is found from another register.
-func (c *Code) FrameSize(a addr.Linked) (size int64, known bool) {
-	fde, _ := c.frames.Around(a)
-	if !fde.Contains(a) {
-		return 0, false
-	}
-	row, ok := fde.RowAt(a)
-	if row.CFA.Expr != nil || row.CFA.Reg != c.Set.Arch.SP() {
-		return -1, ok
-	}
-	return row.CFA.Offset, ok
-}
-
 // AfterStackCheck returns where a Go function's own code starts. The check ahead
 // of that may grow the stack and then run again from the entry.
 func (f *Func) AfterStackCheck() addr.Linked {

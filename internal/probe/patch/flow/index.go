@@ -104,9 +104,9 @@ func (c *Code) buildIndex() *index {
 	}
 	x.mark(x.referred, c.ELF.Entry)
 	for _, r := range c.ELF.Code() {
-		c.arch.scan(x, c.bytes(r), r.Start)
+		c.arch.scan(c, x, c.bytes(r), r.Start)
 		if c.ELF.Type == elf.ET_EXEC && c.Set.Arch == addr.AMD64 {
-			scanImmediates(x, c.bytes(r))
+			c.scanImmediates(x, c.bytes(r))
 		}
 	}
 	for s := range c.ELF.CodeSymbols() {
@@ -114,7 +114,7 @@ func (c *Code) buildIndex() *index {
 	}
 	c.markTables(x)
 	for _, r := range c.pointerData() {
-		x.scanData(c.bytes(r), r.Start)
+		x.scanData(c, c.bytes(r), r.Start)
 	}
 	c.addDeclaredSequences(x)
 	return x
@@ -164,7 +164,7 @@ func (c *Code) pointerData() (data []addr.Range) {
 	return data
 }
 
-func (x *index) scanData(data []byte, at addr.Linked) {
+func (x *index) scanData(c *Code, data []byte, at addr.Linked) {
 	word := func(i int) addr.Linked { return addr.Linked(binary.LittleEndian.Uint64(data[i:])) }
 	start, size := x.span.Start, x.span.End-x.span.Start
 	for i := int(-at % 8); i+8 <= len(data); i += 8 {
@@ -173,7 +173,7 @@ func (x *index) scanData(data []byte, at addr.Linked) {
 			continue
 		}
 		x.stored.set(offset)
-		if (at+addr.Linked(i))%sequenceSize == 8 && i >= 8 && i+24 <= len(data) && word(i-8)&^(7<<32) == 0 {
+		if (at+addr.Linked(i))%sequenceSize == 8 && i >= 8 && i+24 <= len(data) && word(i-8)&^(7<<32) == 0 && c.isAbortHandler(word(i+16)) {
 			x.addSequence(word(i), word(i+8), word(i+16))
 		}
 	}
@@ -189,6 +189,12 @@ func (x *index) addSequence(start, length, abort addr.Linked) {
 	if 0 < length && length < longest && x.span.Contains(abort) && !r.Contains(abort) && len(x.critical) < most {
 		x.critical = append(x.critical, r)
 	}
+}
+
+// isAbortHandler looks for the signature that C libraries register, which the kernel demands before a handler.
+func (c *Code) isAbortHandler(a addr.Linked) bool {
+	signature := string(c.bytes(addr.Range{Start: a - 4, End: a}))
+	return signature == "\x53\x30\x05\x53" || signature == "\x00\xbc\x28\xd4"
 }
 
 // addDeclaredSequences reads the customary section, whose addresses some linkers leave to relocations.

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"debug/elf"
 	"encoding/binary"
 	"slices"
 
@@ -73,9 +74,13 @@ func (f *Func) storedLabels() (labels []addr.Linked) {
 // pinAddresses pins the entries of a table of addresses, and returns those in the function.
 func (f *Func) pinAddresses(table addr.Linked) (cases []addr.Linked) {
 	const mostElsewhere = 256 // cases in a row that lie in the function's cold part
-	for at, elsewhere := table, 0; elsewhere < mostElsewhere; at += 8 {
-		target, ok := f.code.ELF.Pointer(at)
-		if !ok || !f.code.span.Contains(target) {
+	bin := f.code.ELF
+	for data, elsewhere := bin.At(table), 0; len(data) >= 8 && elsewhere < mostElsewhere; data, table = data[8:], table+8 {
+		target := addr.Linked(binary.LittleEndian.Uint64(data))
+		if target == 0 && bin.Type != elf.ET_EXEC { // Some linkers leave the word to its relocation.
+			target, _ = bin.Pointer(table)
+		}
+		if !f.code.span.Contains(target) {
 			break
 		}
 		if elsewhere++; f.isInner(target) {

@@ -1,8 +1,8 @@
 package flow
 
 import (
-	"bytes"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -21,12 +21,7 @@ func (c *Code) Syscalls(wanted func(number uint32) bool) (found []addr.Linked, e
 	instruction, _ := c.arch.syscall()
 	for _, r := range c.ELF.Code() {
 		code := c.bytes(r)
-		for at := 0; ; at++ {
-			n := bytes.Index(code[at:], []byte(instruction))
-			if n < 0 {
-				break
-			}
-			at += n
+		for at := range c.occurrences(code, instruction) {
 			a := r.Start + addr.Linked(at)
 			certain, doubt := c.judge(a, wanted)
 			const setup = 48 // bytes between the choice of a call and the call
@@ -38,6 +33,27 @@ func (c *Code) Syscalls(wanted func(number uint32) bool) (found []addr.Linked, e
 		}
 	}
 	return found, err
+}
+
+// occurrences yields the offsets in code of an instruction, of two bytes on amd64.
+func (c *Code) occurrences(code []byte, text string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for base := 0; base < len(code); base += chunkSize {
+			if c.Set.Arch == addr.ARM64 {
+				for at := base; at+4 <= min(len(code), base+chunkSize); at += 4 {
+					if string(code[at:at+4]) == text && !yield(at) {
+						return
+					}
+				}
+				continue
+			}
+			for _, n := range slices.Clone(c.matcher.find(code[base:], pair{exactly(text[0]), exactly(text[1])})) {
+				if !yield(base + int(n)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // judge tells whether a wanted system call is made at a, or else why that cannot be told.
@@ -170,6 +186,9 @@ func (f *Func) before(i int, reg addr.Reg) (addr.Reg, bool) {
 		return reg, reg != addr.RAX && reg != addr.RCX && reg != addr.R11
 	case f.IsSyscall(i):
 		return reg, reg != 0
+	}
+	if f.code.Set.Arch == addr.AMD64 && spares(f.Bytes(i), reg) {
+		return reg, true
 	}
 	e := f.effect(i)
 	if e.Known && e.CopyBits >= 32 && e.To == reg {

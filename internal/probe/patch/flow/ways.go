@@ -20,6 +20,11 @@ func (f *Func) Pinned(i int) bool {
 
 // Unused reports whether the i'th instruction is padding that never runs.
 func (f *Func) Unused(i int) bool {
+	in := &f.Insts[i]
+	return (in.Padding || in.Flow == isa.Stop) && f.isUnused(i)
+}
+
+func (f *Func) isUnused(i int) bool {
 	if f.analyze(); f.Insts[i].marks&markUnused == 0 {
 		return false
 	}
