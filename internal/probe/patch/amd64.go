@@ -17,8 +17,8 @@ const (
 
 type amd64 struct{}
 
-func (amd64) jumpSize() int { return 5 }
-func (amd64) reach() int64  { return 1 << 31 }
+func (amd64) jumpSize() int         { return 5 }
+func (amd64) reach(fixupKind) int64 { return 1 << 31 }
 
 func (amd64) resolve(code []byte, kind fixupKind, from, to addr.Linked) {
 	binary.LittleEndian.PutUint32(code, uint32(to-from-addr.Linked(kind)))

@@ -40,23 +40,22 @@ func (l *Layout) Size() int { return len(l.area.code) }
 func (l *Layout) Reach() (lowest, highest int64) { return l.lowest, l.highest }
 
 func (l *Layout) findReach() {
-	low, high := int64(math.MaxInt64), int64(math.MinInt64)
-	note := func(a addr.Linked) { low, high = min(low, int64(a)), max(high, int64(a)) }
+	l.lowest, l.highest = math.MinInt64/2, math.MaxInt64/2
+	note := func(a addr.Linked, kind fixupKind) {
+		const margin = 8192 // for an instruction's length, and distances between pages
+		reach := l.machine.reach(kind) - margin
+		l.lowest, l.highest = max(l.lowest, int64(a)-reach), min(l.highest, int64(a)+reach-int64(l.Size()))
+	}
 	for _, s := range l.spans {
-		note(s.at)
+		for _, x := range l.changes.fixups[s.firstFixup:s.endFixup] {
+			note(s.at, x.kind)
+		}
 	}
 	for _, x := range l.area.fixups {
 		if !x.toArea {
-			note(x.to)
+			note(x.to, x.kind)
 		}
 	}
-	if low > high {
-		l.lowest, l.highest = math.MinInt64/2, math.MaxInt64/2
-		return
-	}
-	const margin = 8192 // for an instruction's length, and distances between pages
-	reach := l.machine.reach() - margin
-	l.lowest, l.highest = high-reach, low+reach-int64(l.Size())
 }
 
 // Link returns the contents of the area, whose header is left zero, and the

@@ -7,9 +7,10 @@ import (
 
 // machine is what differs between instruction sets.
 type machine interface {
-	// jumpSize is the length of a jump to a trampoline, and reach how far it goes.
+	// jumpSize is the length of a jump to a trampoline.
 	jumpSize() int
-	reach() int64
+	// reach is the greatest distance that a fixup can hold.
+	reach(fixupKind) int64
 	// mobility tells the least effort at which an instruction may run elsewhere, or why it never may.
 	mobility(f *flow.Func, i int) (effort, string)
 	// isLong reports whether a direct jump can be aimed at a trampoline where it stands.

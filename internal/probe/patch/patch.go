@@ -90,8 +90,8 @@ func Open(m *module.Module) (_ *File, err error) {
 		return nil, fmt.Errorf("%s cannot be patched: %w", m.Path(), err)
 	}
 	f := &File{module: m, code: code, machine: amd64{}}
-	if code.Set.Arch != addr.AMD64 {
-		return nil, fmt.Errorf("%s cannot be patched: its code is for %s", m.Path(), code.Set.Arch)
+	if code.Set.Arch == addr.ARM64 {
+		f.machine = arm64{}
 	}
 	return f, nil
 }

@@ -181,3 +181,25 @@ func (w Word) Distance() (int64, bool) {
 	}
 	return Size * w.Signed(5, 14), w.IsTestJump()
 }
+
+// Address recognizes adr and adrp, and returns what they compute at an address.
+func (w Word) Address(at addr.Linked) (result addr.Linked, isPage, ok bool) {
+	if !w.Is(0x1f000000, 0x10000000) {
+		return 0, false, false
+	}
+	distance := addr.Linked(w.Signed(5, 19)<<2 | int64(w.Bits(29, 2)))
+	if w.Bits(31, 1) == 1 {
+		return at&^0xfff + distance<<12, true, true
+	}
+	return at + distance, false, true
+}
+
+// IsLandingMark recognizes bti, paciasp and pacibsp, at which an indirect jump may land in a guarded page.
+func (w Word) IsLandingMark() bool {
+	return w.Is(0xffffff3f, 0xd503241f) || w.Is(0xffffffbf, 0xd503233f)
+}
+
+// IsExclusive recognizes the exclusive loads and stores.
+func (w Word) IsExclusive() bool {
+	return w.Is(0x3f800000, 0x08000000) && (w.Bits(21, 1) == 0 || w.Bits(31, 1) == 1)
+}

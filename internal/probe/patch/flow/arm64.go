@@ -13,12 +13,6 @@ type arm64 struct{}
 
 func (arm64) syscall() (string, addr.Reg) { return "\x01\x00\x00\xd4", 8 }
 
-func isAdr(w a64.Word) bool { return w.Is(0x9f000000, 0x10000000) }
-
-func adrDistance(w a64.Word) addr.Linked {
-	return addr.Linked(w.Signed(5, 19)<<2 | int64(w.Bits(29, 2)))
-}
-
 func (arm64) scan(_ *Code, x *index, code []byte, at addr.Linked) {
 	for i := int(-at % a64.Size); i+a64.Size <= len(code); i += a64.Size {
 		w, from := a64.At(code[i:]), at+addr.Linked(i)
@@ -27,8 +21,10 @@ func (arm64) scan(_ *Code, x *index, code []byte, at addr.Linked) {
 			x.addCall(from, from+addr.Linked(distance))
 		case direct:
 			x.addJump(from, from+addr.Linked(distance))
-		case isAdr(w):
-			x.mark(x.referred, from+adrDistance(w))
+		default:
+			if a, isPage, ok := w.Address(from); ok && !isPage {
+				x.mark(x.referred, a)
+			}
 		}
 	}
 }
@@ -62,9 +58,6 @@ func (arm64) markSequences(f *Func) {
 		movX5X7, ret  = 0xaa0703e5, 0xd65f03c0
 	)
 	word := func(i int) a64.Word { return a64.At(f.Bytes(i)) }
-	isExclusive := func(w a64.Word) bool {
-		return w.Is(0x3f800000, 0x08000000) && (w.Bits(21, 1) == 0 || w.Bits(31, 1) == 1)
-	}
 	for i := range f.own {
 		w := word(i)
 		distance, size, literal := w.Literal()
@@ -72,12 +65,14 @@ func (arm64) markSequences(f *Func) {
 		case literal:
 			at := f.Addr(i) + addr.Linked(distance)
 			f.freeze(addr.Range{Start: at, End: at + addr.Linked(size)}, "it is a constant, not an instruction")
-		case isExclusive(w) && w.Bits(22, 1) == 1:
+		case w.IsExclusive() && w.Bits(22, 1) == 1:
 			last := i
-			for last+1 < min(f.own, i+longestAtomic) && f.Insts[last].Flow != isa.Return && (last == i || !isExclusive(word(last))) {
+			for last+1 < min(f.own, i+longestAtomic) && f.Insts[last].Flow != isa.Return && (last == i || !word(last).IsExclusive()) {
 				last++
 			}
 			f.freeze(addr.Range{Start: f.Next(i), End: f.Next(last)}, "a probe inside an atomic sequence would make it loop for ever")
+		case w.Is(0xfb200c00, 0x19000400):
+			f.freeze(addr.Range{Start: f.Addr(i), End: f.Next(i)}, "the kernel may restart this copy of memory from the instruction before")
 		case f.IsSyscall(i) && i > 0 && i+1 < f.own && word(i-1) == movX5X7 && word(i+1) == ret:
 			f.freezeCancellation(i) // of musl, and of glibc 2.41
 		}
@@ -97,7 +92,11 @@ func (a arm64) followIndirect(f *Func) {
 		}
 		return
 	}
-	f.pinAll()
+	for i := range f.own {
+		if i == 0 || !a64.At(f.Bytes(i-1)).IsLandingMark() { // A case would start with the mark.
+			f.Insts[i].marks |= markPinned
+		}
+	}
 	takesLabel := slices.ContainsFunc(f.AddressesTaken(), f.isInner)
 	switches := 0
 	for _, i := range jumps {
@@ -135,11 +134,11 @@ func (arm64) references(f *Func) iter.Seq[reference] {
 		for i := range f.own {
 			w := a64.At(f.Bytes(i))
 			r, page := reference{inst: i, into: w.Reg(0)}, pages[w.Bits(5, 5)]
-			switch {
-			case isAdr(w):
-				r.to = f.Addr(i) + adrDistance(w)
-			case isAdrp(w):
-				pages[w.Bits(0, 5)] = pageOf(w, f.Addr(i))
+			switch a, isPage, ok := w.Address(f.Addr(i)); {
+			case isPage:
+				pages[w.Bits(0, 5)] = a
+			case ok:
+				r.to = a
 			case w.Is(0xffc00000, 0x91000000) && page != 0:
 				r.to = page + addr.Linked(w.Bits(10, 12))
 			case w.Is(0xffc00000, 0xf9400000) && page != 0:
@@ -152,16 +151,13 @@ func (arm64) references(f *Func) iter.Seq[reference] {
 	}
 }
 
-func isAdrp(w a64.Word) bool { return w.Is(0x9f000000, 0x90000000) }
-
-func pageOf(adrp a64.Word, at addr.Linked) addr.Linked { return at&^0xfff + adrDistance(adrp)<<12 }
-
 func (arm64) mentions(code []byte, at, target addr.Linked) iter.Seq[addr.Linked] {
 	return func(yield func(addr.Linked) bool) {
 		for i := int(-at % a64.Size); i+a64.Size <= len(code); i += a64.Size {
 			w, from := a64.At(code[i:]), at+addr.Linked(i)
 			distance, direct := w.Distance()
-			if (direct && from+addr.Linked(distance) == target || isAdrp(w) && pageOf(w, from) == target&^0xfff) && !yield(from) {
+			page, isPage, _ := w.Address(from)
+			if (direct && from+addr.Linked(distance) == target || isPage && page == target&^0xfff) && !yield(from) {
 				return
 			}
 		}

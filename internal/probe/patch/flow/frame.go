@@ -45,3 +45,9 @@ func (c *Code) FrameSize(a addr.Linked) (size int64, known bool) {
 	}
 	return 0, false
 }
+
+// HasGoFrame reports whether a Go function has made its frame when it comes to the i'th instruction.
+func (f *Func) HasGoFrame(i int) bool {
+	size, ok := f.code.module.GoTable().SPDelta(f.Addr(i))
+	return ok && size > 0
+}
