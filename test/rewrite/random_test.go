@@ -49,7 +49,7 @@ func tryRandomProgram(t *testing.T, m machine, seed uint64) {
 			sites = append(sites, patch.Site{At: at(n), Cookie: uint32(n)})
 		}
 		if p.insts[n].starts != "" && random.IntN(3) > 0 {
-			wanted = append(wanted, patch.Function{Entry: at(n), Cookie: uint32(n)})
+			wanted = append(wanted, patch.Function{Entry: at(n)})
 		}
 	}
 	layout := f.Calls(wanted, nil, sites)
@@ -61,7 +61,7 @@ func tryRandomProgram(t *testing.T, m machine, seed uint64) {
 		placed[s] = true
 	}
 	for _, fn := range wanted {
-		placed[patch.Site{At: fn.Entry, Hook: patch.Enter, Cookie: fn.Cookie}] = true
+		placed[patch.Site{At: fn.Entry, Hook: patch.Enter}] = true
 	}
 	for _, r := range layout.Refused {
 		delete(placed, r.Site)
@@ -74,8 +74,8 @@ func tryRandomProgram(t *testing.T, m machine, seed uint64) {
 		call := func(cookie int) string { return fmt.Sprintf(d.callOut, cookie, uint64(at(n))) }
 		in := p.insts[n]
 		if in.starts != "" {
-			if traced = placed[patch.Site{At: at(n), Hook: patch.Enter, Cookie: uint32(n)}]; traced {
-				before = call(n)
+			if traced = placed[patch.Site{At: at(n), Hook: patch.Enter}]; traced {
+				before = call(0)
 			}
 		}
 		if placed[patch.Site{At: at(n), Cookie: uint32(n)}] {
@@ -84,7 +84,11 @@ func tryRandomProgram(t *testing.T, m machine, seed uint64) {
 		if traced && in.text == "ret" {
 			after += call(patch.ExitReturn)
 		} else if match := tailCall.FindStringSubmatch(in.text); traced && match != nil {
-			after += fmt.Sprintf("%s 8f; %s 9f; 8: %s %s %s; 9:", match[1], d.jump, call(patch.ExitJump), d.jump, match[2])
+			cookie := patch.ExitJump
+			if placed[patch.Site{At: symbols[match[2]], Hook: patch.Enter}] {
+				cookie = patch.ExitHanding
+			}
+			after += fmt.Sprintf("%s 8f; %s 9f; 8: %s %s %s; 9:", match[1], d.jump, call(cookie), d.jump, match[2])
 		}
 		return before, after
 	}))

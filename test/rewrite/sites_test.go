@@ -28,7 +28,7 @@ func (f *target) eachFunc(visit func(*flow.Code, *flow.Func)) {
 func (f *target) functions() (all []patch.Function) {
 	f.eachFunc(func(code *flow.Code, fn *flow.Func) {
 		if size, known := code.FrameSize(fn.Start); !known || size == code.Set.EntryFrameSize() {
-			all = append(all, patch.Function{Entry: fn.Start, Cookie: uint32(len(all))})
+			all = append(all, patch.Function{Entry: fn.Start})
 		}
 	})
 	return all

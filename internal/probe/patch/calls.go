@@ -14,11 +14,10 @@ import (
 
 // Function is a function whose calls are wanted.
 type Function struct {
-	Entry  addr.Linked
-	Cookie uint32 // of its Enter site
+	Entry addr.Linked
 }
 
-func (fn Function) site() Site { return Site{fn.Entry, Enter, fn.Cookie} }
+func (fn Function) site() Site { return Site{fn.Entry, Enter, 0} }
 
 // maxParts bounds the pieces of code that one function is followed into.
 const maxParts = 64
@@ -35,6 +34,7 @@ func (p *planner) addCall(fn Function) error {
 			return errors.New("it switches stacks or starts one")
 		}
 		entry.At = f.AfterStackCheck()
+		entry.Cookie = uint32(entry.At - fn.Entry)
 	} else if size, known := p.code.FrameSize(fn.Entry); known && size != p.code.Set.EntryFrameSize() {
 		return errors.New("it is a part of another function, and is not entered by a call")
 	}
@@ -54,6 +54,18 @@ func (p *planner) addCall(fn Function) error {
 		}
 	}
 	return nil
+}
+
+// markHanding finds the tail calls that lead straight to one of the entries.
+func (p *planner) markHanding(entries []addr.Linked) {
+	slices.Sort(entries)
+	for n := range p.sites {
+		if s := &p.sites[n]; s.Hook == Exit && s.Cookie == ExitJump && s.in.Insts[s.inst].Direct {
+			if _, found := slices.BinarySearch(entries, s.in.Target(s.inst)); found {
+				s.Cookie = ExitHanding
+			}
+		}
+	}
 }
 
 // exits finds the returns and tail calls of the function that is entered at an

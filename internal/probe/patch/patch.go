@@ -39,6 +39,8 @@ const (
 const (
 	ExitReturn = 0
 	ExitJump   = 1 // a tail call
+	// ExitHanding is a direct tail call to a function that has an Enter site, and returns in this one's place.
+	ExitHanding = 2
 
 	InstrumentedCalled  = 0 // the state is as at the entry of __cyg_profile_func_*
 	InstrumentedCalling = 1 // it is as before the call
@@ -103,8 +105,8 @@ func (f *File) Place(sites []Site, keep []addr.Range) *Layout {
 }
 
 // Calls is like [File.Place] for others, and then adds the entry and all exits
-// of each wanted function, or none of them. A function that is left out is
-// refused as Site{Entry, Enter, Cookie}.
+// of each wanted function, or none of them. The cookie of an entry is its distance
+// from the function's start. A function that is left out is refused as Site{Entry, Enter, 0}.
 func (f *File) Calls(wanted []Function, keep []addr.Range, others []Site) *Layout {
 	layout, err := f.plan(wanted, keep, others)
 	if err == nil {
@@ -131,13 +133,17 @@ func (f *File) plan(wanted []Function, keep []addr.Range, others []Site) (_ *Lay
 		}
 		p.commit()
 	}
+	entries := make([]addr.Linked, 0, len(wanted))
 	for _, fn := range wanted {
 		if err := p.addCall(fn); err != nil {
 			p.undo(0)
 			refused = append(refused, Refusal{fn.site(), err.Error()})
+		} else {
+			entries = append(entries, fn.Entry)
 		}
 		p.commit()
 	}
+	p.markHanding(entries)
 	layout := p.assemble()
 	layout.Refused = refused
 	return layout, nil
