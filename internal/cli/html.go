@@ -77,6 +77,12 @@ func (r *reportViewFlags) describeSelection() string {
 	for _, glob := range r.Skip {
 		flags = fmt.Appendf(flags, " --skip '%s'", glob)
 	}
+	if r.Under != "" {
+		flags = fmt.Appendf(flags, " --under '%s'", r.Under)
+	}
+	if r.Unfinished {
+		flags = append(flags, " --unfinished"...)
+	}
 	if r.MaxDepth > 0 {
 		flags = fmt.Appendf(flags, " --max-depth %d", r.MaxDepth)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/record"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/output/span"
+	"github.com/sonde-trace/sonde/internal/output/view"
 	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
 	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
@@ -32,6 +35,7 @@ type liveRun struct {
 	env     *env
 	notes   *noteQueue
 	config  record.Config
+	probes  *probeSet
 	limit   uint64
 	session *record.Session
 
@@ -46,15 +50,20 @@ type liveRun struct {
 func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to destination) error {
 	notes := &noteQueue{env: env}
 	defer notes.flush()
-	if err := f.configure(env, &config, notes.add); err != nil {
+	if err := f.check(); err != nil {
+		return usageError{err}
+	}
+	probes, err := f.probes()
+	if err != nil {
 		return err
 	}
+	config.Probes = probes.all
+	f.configure(env, &config, notes.add)
 	config.Note = notes.addAndStore
-	var err error
 	if f.DryRun {
 		err = dryRun(env, config, asJSON)
 	} else {
-		err = (&liveRun{env: env, notes: notes, config: config, limit: f.Limit}).run(to)
+		err = (&liveRun{env: env, notes: notes, config: config, probes: probes, limit: f.Limit}).run(to)
 	}
 	if failure, ok := errors.AsType[*launch.Error](err); ok {
 		notes.add(err.Error())
@@ -124,7 +133,7 @@ func (r *liveRun) run(to destination) error {
 // subject says what is traced.
 func (r *liveRun) subject() string {
 	var parts []string
-	if n := len(r.config.Probes); n > 0 {
+	if n := len(r.probes.typed); n > 0 {
 		parts = append(parts, counted(uint64(n), "probe"))
 	}
 	if r.config.Agent.Calls {
@@ -138,9 +147,18 @@ func (r *liveRun) subject() string {
 
 // deliver writes the events until the recording or the limit ends, or it fails.
 func (r *liveRun) deliver(to destination) (where string, err error) {
-	w, err := to.open(r.session.Info(), r.count)
+	info := *r.session.Info()
+	info.Probes = slices.Concat(r.probes.typed, info.Probes[len(r.config.Probes):])
+	w, err := to.open(&info, r.count)
 	if r.cutShort = err != nil; r.cutShort {
 		return "", err
+	}
+	if r.probes.root != nil {
+		w = view.Under(w, *r.probes.root)
+	}
+	w = &watched{w, r.see}
+	if len(r.probes.roles) > 0 {
+		w = &span.Pairer{Roles: r.probes.roles, Armed: r.session.Armed, Note: r.notes.addAndStore, Next: w}
 	}
 	named := symbolicate.NewReader(r.session, symbolicate.Options{Module: r.config.Modules})
 	defer named.Close()
@@ -168,19 +186,13 @@ func (r *liveRun) copy(w event.Writer, from event.Reader) error {
 		} else if err != nil {
 			return err
 		}
-		switch r.now = e.Time; {
-		case e.Kind == event.Batch:
-			r.seen += uint64(len(e.Calls.List))
-		case e.Kind == event.Lost:
-			r.lost += e.Count
-		case e.Kind == event.Note:
+		r.now = e.Time
+		if e.Kind == event.Note {
 			r.notes.add(severity(&e) + e.Text)
-		case e.Kind == event.Tick:
+		} else if e.Kind == event.Tick {
 			if err := r.notes.writeStored(w, r.now); err != nil {
 				return err
 			}
-		case e.Kind.Visible(e.Flags):
-			r.seen++
 		}
 		if err := event.Write(w, &e); err != nil {
 			return err
@@ -210,6 +222,18 @@ func omissions(totals record.Totals) (parts []string) {
 		parts = append(parts, fmt.Sprintf("%d armed late (calls just after a fork, exec or dlopen may be missing; see --hold)", totals.Late))
 	}
 	return parts
+}
+
+// see is shown every event, and count those that are selected.
+func (r *liveRun) see(e *event.Event) {
+	switch {
+	case e.Kind == event.Batch:
+		r.seen += uint64(len(e.Calls.List))
+	case e.Kind == event.Lost:
+		r.lost += e.Count
+	case e.Kind.Visible(e.Flags):
+		r.seen++
+	}
 }
 
 func (r *liveRun) count(e *event.Event) {

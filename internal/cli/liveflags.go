@@ -3,21 +3,18 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/record"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
-	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
 // liveFlags are those that trace and record share.
 type liveFlags struct {
-	Texts []string `arg:"" optional:"" name:"probe" sep:"none" help:"What to watch, such as 'handle(r->id)', 'handle%return' or 'srv.c:23'. Then comes -- COMMAND ARG..., -p PID or -a."`
+	Texts []string `arg:"" optional:"" name:"probe" sep:"none" help:"What to watch, such as 'handle(r->id)', 'handle%return', 'srv.c:23' or the span 'lock .. unlock'. Then comes -- COMMAND ARG..., -p PID or -a."`
 
 	PIDs     []int32       `name:"pid" short:"p" placeholder:"PID" group:"Scope" help:"Attach to these running processes."`
 	All      bool          `short:"a" group:"Scope" help:"Trace every process that maps the probed files."`
@@ -34,6 +31,8 @@ type liveFlags struct {
 	Elems       int      `default:"16" placeholder:"N" group:"Probes" help:"Capture at most N elements of an array (16)."`
 	Depth       int      `default:"1" placeholder:"N" group:"Probes" help:"Follow at most N pointers to structures (1)."`
 
+	Under string `placeholder:"FUNC" group:"Probes" help:"Keep only the calls of 'FUNC [if COND]', and what their threads do meanwhile."`
+
 	Calls  bool `group:"Without root" help:"Record every call of code built with -finstrument-functions."`
 	Loader bool `group:"Without root" help:"Record the loader's events: dlopen, dlclose and dlsym."`
 
@@ -45,13 +44,7 @@ type liveFlags struct {
 func (f *liveFlags) setCommand(argv []string) { f.command = argv }
 
 // configure fills in the part of a recording that these flags decide.
-func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) (err error) {
-	if err := f.check(); err != nil {
-		return usageError{err}
-	}
-	if c.Probes, err = f.probes(); err != nil {
-		return err
-	}
+func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) {
 	c.Object = f.Object
 	c.Resolve.All, c.Resolve.FastReturns = c.Probes, f.FastReturns
 	c.Resolve.Limits = eval.Limits{Str: f.Str, Elems: f.Elems, Depth: f.Depth}
@@ -67,7 +60,6 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) (er
 	default:
 		c.Hold = record.HoldNever
 	}
-	return nil
 }
 
 func (f *liveFlags) check() error {
@@ -92,51 +84,4 @@ func (f *liveFlags) check() error {
 		return errors.New("--elems takes 1 or more, and --depth 0 or more")
 	}
 	return nil
-}
-
-func (f *liveFlags) probes() (probes []*spec.Probe, err error) {
-	for _, text := range f.Texts {
-		p, err := spec.Parse(text)
-		if err != nil {
-			return nil, err
-		}
-		probes = append(probes, p)
-	}
-	for _, path := range f.Lists {
-		more, err := readProbes(path)
-		if err != nil {
-			return nil, err
-		}
-		probes = append(probes, more...)
-	}
-	if len(probes) == 0 && len(f.Lists) > 0 {
-		return nil, usageError{fmt.Errorf("%s has no probes; write one on each line", f.Lists[0])}
-	}
-	if len(probes) == 0 && !f.Calls && !f.Loader {
-		return nil, usageError{errors.New("no probe was given\n  name a function, as in 'main(argc)'; `sonde list FILE` shows them")}
-	}
-	object := f.Object
-	if info, err := os.Stat(object); err == nil && !info.IsDir() && !strings.Contains(object, "/") {
-		object = "./" + object
-	}
-	for i, p := range probes {
-		p.Index = i
-		if p.Object == "" {
-			p.Object = object
-		}
-	}
-	return probes, nil
-}
-
-func readProbes(path string) ([]*spec.Probe, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, spec.MaxListSize+1))
-	if err != nil {
-		return nil, err
-	}
-	return spec.ParseList(path, content)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
+	"github.com/sonde-trace/sonde/internal/output/view"
 )
 
 func init() {
@@ -29,20 +30,26 @@ func (c *recordCmd) run(env *env) error {
 	switch {
 	case c.MaxDepth < 0:
 		return usageError{errors.New("--max-depth cannot be negative")}
-	case !c.Calls && len(c.Only)+len(c.Skip)+c.MaxDepth > 0:
+	case !c.Calls && c.Under == "" && len(c.Only)+len(c.Skip)+c.MaxDepth > 0:
 		return usageError{errors.New("--only, --skip and --max-depth choose what --calls records\n  to select among probes, give them to `sonde report`")}
 	}
 	config := record.Config{Batches: true, Stacks: c.Stack, Unloads: true}
-	config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = c.Only, c.Skip, c.MaxDepth
-	return c.runLive(env, config, c.JSON, &traceOutput{env: env, path: c.Output})
+	out := &traceOutput{env: env, path: c.Output}
+	if c.Under == "" {
+		config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = c.Only, c.Skip, c.MaxDepth
+	} else { // Depth counts from the root.
+		out.selection = view.Selection{Only: c.Only, Skip: c.Skip, MaxDepth: c.MaxDepth}
+	}
+	return c.runLive(env, config, c.JSON, out)
 }
 
 // traceOutput writes a trace file. It leaves the disk alone until the command runs.
 type traceOutput struct {
-	env   *env
-	path  string
-	place *safefile.Output // nil if the file is open already
-	file  *os.File
+	env       *env
+	path      string
+	selection view.Selection
+	place     *safefile.Output // nil if the file is open already
+	file      *os.File
 }
 
 func (t *traceOutput) prepare() error {
@@ -77,7 +84,7 @@ func (t *traceOutput) open(info *event.Info, count func(*event.Event)) (event.Wr
 	if err != nil {
 		return nil, err
 	}
-	return &watched{w, count}, nil
+	return view.Select(&watched{w, count}, t.selection), nil
 }
 
 func (t *traceOutput) close() (string, error) {

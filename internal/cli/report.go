@@ -7,9 +7,11 @@ import (
 	"io/fs"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
+	"github.com/sonde-trace/sonde/internal/output/view"
 	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
 )
 
@@ -22,17 +24,33 @@ func init() {
 
 type reportCmd struct {
 	Trace string          `arg:"" optional:"" help:"A file, a CTF folder, or - for standard input (default: trace.sonde)."`
+	New   string          `arg:"" optional:"" help:"With --diff, the trace to compare it with."`
 	Info  bool            `group:"Views" help:"Show what was recorded, where and when, and how many events there are."`
+	Diff  bool            `group:"Views" help:"Show --top of two traces side by side, the largest change first."`
 	View  reportViewFlags `embed:""`
 	Debug debugFlags      `embed:""`
 }
 
+func (c *reportCmd) check() error {
+	v := &c.View
+	v.Top = v.Top || c.Diff
+	switch {
+	case c.Diff != (c.New != ""):
+		return usageError{errors.New("report reads one trace, or two with --diff OLD NEW")}
+	case c.Diff && (len(v.tables()) > 1 || v.Tree || v.HTML != "" || v.Interval > 0):
+		return usageError{errors.New("--diff compares the tables of --top, and goes with no other view")}
+	case c.Info && !reflect.DeepEqual(*v, reportViewFlags{viewFlags: viewFlags{JSON: v.JSON}}):
+		return usageError{errors.New("--info is about the whole trace, and goes with no other view or selection")}
+	}
+	return v.check()
+}
+
 func (c *reportCmd) run(env *env) error {
-	if err := c.View.check(); err != nil {
+	if err := c.check(); err != nil {
 		return err
 	}
-	if c.Info && !reflect.DeepEqual(c.View, reportViewFlags{viewFlags: viewFlags{JSON: c.View.JSON}}) {
-		return usageError{errors.New("--info is about the whole trace, and goes with no other view or selection")}
+	if c.Diff {
+		return c.diff(env)
 	}
 	trace, err := openRawTrace(env, cmp.Or(c.Trace, "trace.sonde"))
 	if c.Trace == "" && errors.Is(err, fs.ErrNotExist) {
@@ -43,27 +61,70 @@ func (c *reportCmd) run(env *env) error {
 	}
 	defer trace.Close()
 	if c.Info {
-		view := newInfoView(trace.Info())
-		defer view.print(env.out, c.View.JSON)
-		return trace.copyTo(view.Write)
+		info := newInfoView(trace.Info())
+		defer info.print(env.out, c.View.JSON)
+		return trace.copyTo(info.Write)
 	}
-	if own, ok := trace.source.(*tracefile.Reader); ok && c.View.Top && !c.View.Stack && len(c.View.PID) == 0 {
-		own.AllowBatches()
-	}
-	trace.addNames(symbolicate.Options{Module: c.Debug.moduleOptions(env), DropStacks: !c.View.needsStacks(), DropValues: c.View.Top})
 	// A bar would get between lines that are printed as they are read.
-	if streams := c.View.Tree || len(c.View.chosen()) == 0 && c.View.HTML == ""; streams && !isFile(env) {
+	if streams := !c.View.hasTables() && c.View.HTML == "" || c.View.Interval > 0; streams && !isFile(env) {
 		trace.progress.hidden = true
 	}
-	view, err := c.View.writer(env, env.stdout, trace.Info())
+	return c.show(env, trace, func() (event.Writer, error) {
+		if c.View.HTML != "" {
+			return c.View.pageWriter(env, trace.Info())
+		}
+		return c.View.view(env, env.stdout, trace.Info()), nil
+	})
+}
+
+func (c *reportCmd) diff(env *env) error {
+	diff := view.NewDiff(c.View.options(env, &event.Info{}))
+	for side, path := range []string{c.Trace, c.New} {
+		trace, err := openRawTrace(env, path)
+		if err != nil {
+			return err
+		}
+		trace.several = true
+		if err := cmp.Or(c.show(env, trace, func() (event.Writer, error) { return diff.Side(side), nil }), trace.Close()); err != nil {
+			return err
+		}
+	}
+	return diff.Print(env.stdout)
+}
+
+// show gives the selected events of a trace to the view that open makes.
+func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer, error)) (err error) {
+	v := &c.View
+	var root *storedRoot
+	if v.Under != "" {
+		if root, err = newStoredRoot(v.Under); err != nil {
+			return err
+		}
+	}
+	plain := v.Top && len(v.tables()) == 1 && len(v.By) == 0 && root == nil
+	if own, ok := trace.source.(*tracefile.Reader); ok && plain && !v.Stack && len(v.PID) == 0 {
+		own.AllowBatches()
+	}
+	trace.addNames(symbolicate.Options{Module: c.Debug.moduleOptions(env), DropStacks: !v.needsStacks(), DropValues: plain})
+	w, err := open()
 	if err != nil {
 		return err
 	}
-	if c.View.Stack || len(c.View.PID) > 0 {
-		view = &absenceWatch{Writer: view, env: env, stacks: c.View.Stack, pids: slices.Clone(c.View.PID)}
+	selection := v.selection()
+	selection.PIDs, selection.From, selection.Until = v.PID, v.From.first, v.Until.last
+	w = view.Select(v.onlyUnfinished(env, w), selection)
+	if root != nil {
+		hasSpans := slices.ContainsFunc(trace.Info().Probes, func(text string) bool { return strings.Contains(text, " .. ") })
+		w = view.Under(w, view.Root{Starts: root.starts, Spans: hasSpans})
+	}
+	if v.Stack || len(v.PID) > 0 {
+		w = &absenceWatch{Writer: w, env: env, stacks: v.Stack, pids: slices.Clone(v.PID)}
 	}
 	// Even after a failure, a table shows what was read.
-	return cmp.Or(trace.copyTo(func(e *event.Event) error { return event.Write(view, e) }), view.Close())
+	if err := cmp.Or(trace.copyTo(func(e *event.Event) error { return event.Write(w, e) }), w.Close()); err != nil || root == nil {
+		return err
+	}
+	return root.check(env)
 }
 
 // absenceWatch says what the flags ask for that the trace turns out not to have.

@@ -25,7 +25,7 @@ func (c *traceCmd) run(env *env) error {
 	}
 	config := record.Config{Batches: c.Views.Slower == 0, Stacks: c.Views.Stack}
 	config.Resolve.Durations = c.Views.needsDurations()
-	if v := &c.Views; c.Calls { // The program does the selecting, and probes are left alone.
+	if v := &c.Views; c.Calls && c.Under == "" { // The program does the selecting, and probes are left alone.
 		config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = v.Only, v.Skip, v.MaxDepth
 		v.Only, v.Skip, v.MaxDepth = nil, nil, 0
 	}
@@ -53,8 +53,8 @@ func (v *viewOutput) prepare() error {
 	return err
 }
 
-func (v *viewOutput) open(_ *event.Info, count func(*event.Event)) (event.Writer, error) {
-	counted := &watched{v.views.view(v.env, stream{v.file}), func(e *event.Event) {
+func (v *viewOutput) open(info *event.Info, count func(*event.Event)) (event.Writer, error) {
+	counted := &watched{v.views.onlyUnfinished(v.env, v.views.view(v.env, stream{v.file}, info)), func(e *event.Event) {
 		if v.views.Slower == 0 || e.Duration > v.views.Slower {
 			count(e)
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,46 +16,50 @@ import (
 
 // viewFlags choose how trace and report show events.
 type viewFlags struct {
-	JSON     bool          `name:"json" group:"Views" help:"Print one JSON object a line."`
-	Stack    bool          `short:"s" group:"Views" help:"Show call stacks."`
-	Slower   time.Duration `placeholder:"DURATION" group:"Views" help:"Show only calls that took longer than this, such as 5ms."`
-	Tree     bool          `group:"Views" help:"Show nested calls with their durations."`
-	Top      bool          `group:"Views" help:"Show a row per function: calls, total and self time, p50, p99, max."`
-	Hist     optionalValue `group:"Views" help:"Show histograms of durations, or with --hist=VALUE of a value."`
-	Count    optionalValue `group:"Views" help:"Count by function, with --count=VALUE,... by values, and with -s by stack."`
-	Only     []string      `placeholder:"GLOB" sep:"none" group:"Views" help:"Keep only these functions. Repeatable."`
-	Skip     []string      `placeholder:"GLOB" sep:"none" group:"Views" help:"Leave these functions out. Repeatable."`
-	MaxDepth int           `placeholder:"N" group:"Views" help:"Keep only the outer N levels of calls."`
+	JSON       bool          `name:"json" group:"Views" help:"Print one JSON object a line."`
+	Stack      bool          `short:"s" group:"Views" help:"Show call stacks, and split tables by stack."`
+	Slower     time.Duration `placeholder:"DURATION" group:"Views" help:"Show only calls that took longer than this, such as 5ms."`
+	Tree       bool          `group:"Views" help:"Show nested calls with their durations."`
+	Top        bool          `group:"Views" help:"Show a row per function: calls, total and self time, p50, p99, max."`
+	Hist       optionalValue `group:"Views" help:"Show histograms of durations, or with --hist=VALUE of a value."`
+	Count      optionalValue `group:"Views" help:"Count by function, or with --count=VALUE,... by values."`
+	Sum        []string      `placeholder:"VALUE" sep:"none" group:"Views" help:"Add up a value for each function."`
+	By         []string      `placeholder:"VALUE,..." sep:"none" group:"Views" help:"Split the rows of tables by these values."`
+	Interval   time.Duration `placeholder:"1s" group:"Views" help:"Print the tables anew for each interval."`
+	Unfinished bool          `group:"Views" help:"Keep only the calls and spans that never ended."`
+	Only       []string      `placeholder:"GLOB" sep:"none" group:"Views" help:"Keep only these functions. Repeatable."`
+	Skip       []string      `placeholder:"GLOB" sep:"none" group:"Views" help:"Leave these functions out. Repeatable."`
+	MaxDepth   int           `placeholder:"N" group:"Views" help:"Keep only the outer N levels of calls."`
 }
 
 // optionalValue is a flag that may stand alone. Its value follows an "=".
 type optionalValue struct {
-	given bool
-	text  string
+	texts []string // one for each time that it was given
 }
 
 func (o *optionalValue) IsBool() bool { return true }
 
 func (o *optionalValue) Decode(ctx *kong.DecodeContext) error {
-	o.given = true
+	text := ""
 	if ctx.Scan.Peek().Type == kong.FlagValueToken {
-		o.text = ctx.Scan.Pop().String()
+		text = strings.TrimSpace(ctx.Scan.Pop().String())
 	}
+	o.texts = append(o.texts, text)
 	return nil
 }
 
-// list splits the value at commas outside brackets.
-func (o *optionalValue) list() []string {
+// splitValues splits lists of values at the commas outside brackets.
+func splitValues(lists ...string) []string {
 	var parts []string
-	depth, start := 0, 0
-	for i, c := range o.text + "," {
+	text, depth, start := strings.Join(lists, ","), 0, 0
+	for i, c := range text + "," {
 		switch {
 		case strings.ContainsRune("([<", c):
 			depth++
-		case strings.ContainsRune(")]>", c):
+		case strings.ContainsRune(")]", c), c == '>' && !strings.HasSuffix(text[:i], "-"):
 			depth = max(0, depth-1)
-		case c == ',' && (depth == 0 || i == len(o.text)):
-			if part := strings.TrimSpace(o.text[start:i]); part != "" {
+		case c == ',' && (depth == 0 || i == len(text)):
+			if part := strings.TrimSpace(text[start:i]); part != "" && !slices.Contains(parts, part) {
 				parts = append(parts, part)
 			}
 			start = i + 1
@@ -63,59 +68,74 @@ func (o *optionalValue) list() []string {
 	return parts
 }
 
-// chosen lists the flags that were given and that replace the lines.
-func (v *viewFlags) chosen() []string {
-	var names []string
-	for i, given := range []bool{v.Tree, v.Top, v.Hist.given, v.Count.given} {
-		if given {
-			names = append(names, [...]string{"--tree", "--top", "--hist", "--count"}[i])
-		}
+// tables returns the tables that were asked for.
+func (v *viewFlags) tables() (tables []view.Table) {
+	if v.Top {
+		tables = append(tables, view.Top())
 	}
-	return names
+	for _, name := range v.Hist.texts {
+		tables = append(tables, view.Hist(name))
+	}
+	for _, names := range v.Count.texts {
+		tables = append(tables, view.Count(splitValues(names)))
+	}
+	for _, name := range splitValues(v.Sum...) {
+		tables = append(tables, view.Sum(name))
+	}
+	return tables
 }
 
+func (v *viewFlags) hasTables() bool { return len(v.tables()) > 0 }
+
 func (v *viewFlags) check() error {
-	switch chosen := v.chosen(); {
-	case len(chosen) > 1:
-		return usageError{fmt.Errorf("%s and %s are different views\n  record once, then report each", chosen[0], chosen[1])}
-	case len(v.Hist.list()) > 1:
+	switch {
+	case v.Tree && v.hasTables():
+		return usageError{errors.New("--tree and the tables are different views\n  record once, then report each")}
+	case slices.ContainsFunc(v.Hist.texts, func(text string) bool { return len(splitValues(text)) > 1 }):
 		return usageError{errors.New("--hist takes one value\n  to count combinations, use --count")}
-	case v.Slower < 0 || v.MaxDepth < 0:
-		return usageError{errors.New("--slower and --max-depth cannot be negative")}
+	case len(v.Sum) > 0 && len(splitValues(v.Sum...)) == 0, len(v.By) > 0 && len(splitValues(v.By...)) == 0:
+		return usageError{errors.New("--sum and --by need the name of a value")}
+	case v.Slower < 0 || v.MaxDepth < 0 || v.Interval < 0:
+		return usageError{errors.New("--slower, --max-depth and --interval cannot be negative")}
+	case (len(v.By) > 0 || v.Interval > 0) && !v.hasTables():
+		return usageError{errors.New("--by and --interval apply to tables\n  add --top, --hist, --count or --sum=VALUE")}
 	}
 	return nil
 }
 
 // needsDurations reports whether probes on functions should watch their returns.
 func (v *viewFlags) needsDurations() bool {
-	if v.Hist.given && v.Hist.text == "" {
-		return true
-	}
-	values := v.Hist.text + v.Count.text
-	return v.Slower > 0 || v.needsNesting() || strings.Contains(values, "$duration") || strings.Contains(values, "$retval")
+	values := strings.Join(slices.Concat(v.Hist.texts, v.Count.texts, v.Sum, v.By), " ")
+	return v.Slower > 0 || v.Tree || v.Top || v.MaxDepth > 0 || v.Unfinished || slices.Contains(v.Hist.texts, "") ||
+		strings.Contains(values, "$duration") || strings.Contains(values, "$retval")
 }
-
-// needsNesting reports whether the view uses the hidden start of each call.
-func (v *viewFlags) needsNesting() bool { return v.Tree || v.Top || v.MaxDepth > 0 }
 
 func (v *viewFlags) selection() view.Selection {
 	return view.Selection{Only: v.Only, Skip: v.Skip, MaxDepth: v.MaxDepth}
 }
 
+func (v *viewFlags) options(env *env, info *event.Info) view.Options {
+	return view.Options{JSON: v.JSON, Stacks: v.Stack, Slower: v.Slower, By: splitValues(v.By...), Interval: v.Interval, Note: env.note}
+}
+
 // view returns a writer that must be closed, since tables print at the end.
-func (v *viewFlags) view(env *env, out io.Writer) event.Writer {
-	o := view.Options{JSON: v.JSON, Stacks: v.Stack, Slower: v.Slower, Note: env.note}
-	switch {
+func (v *viewFlags) view(env *env, out io.Writer, info *event.Info) event.Writer {
+	switch o := v.options(env, info); {
 	case v.Tree:
 		return view.Tree(out, o)
-	case v.Top:
-		return view.Top(out, o)
-	case v.Hist.given:
-		return view.Hist(out, strings.TrimSpace(v.Hist.text), o)
-	case v.Count.given:
-		return view.Count(out, v.Count.list(), o)
+	case v.hasTables():
+		return view.Tables(out, o, v.tables()...)
+	default:
+		return view.Lines(out, o)
 	}
-	return view.Lines(out, o)
+}
+
+// onlyUnfinished puts --unfinished, if it was given, in front of a view.
+func (v *viewFlags) onlyUnfinished(env *env, w event.Writer) event.Writer {
+	if v.Unfinished {
+		return view.Unfinished(w, env.note)
+	}
+	return w
 }
 
 // reportViewFlags adds what only a recorded trace allows.
@@ -124,6 +144,7 @@ type reportViewFlags struct {
 	PID   []int32 `name:"pid" short:"p" placeholder:"PID" group:"Views" help:"Keep only these processes."`
 	From  seconds `placeholder:"TIME" group:"Views" help:"Start at this time, in seconds as the lines print it."`
 	Until seconds `placeholder:"TIME" group:"Views" help:"Stop after this time."`
+	Under string  `placeholder:"FUNC" group:"Views" help:"Keep only the calls of 'FUNC [if COND]', and what their threads do meanwhile."`
 	HTML  string  `name:"html" placeholder:"FILE" group:"Views" help:"Write one page with a timeline, a flame graph, latencies and mappings."`
 }
 
@@ -149,9 +170,11 @@ func (s *seconds) UnmarshalText(text []byte) error {
 }
 
 func (r *reportViewFlags) check() error {
-	switch chosen := r.chosen(); {
-	case r.HTML != "" && len(chosen) > 0:
-		return usageError{fmt.Errorf("--html and %s are different views\n  report each in turn", chosen[0])}
+	switch {
+	case r.HTML != "" && (r.Tree || r.hasTables()):
+		return usageError{errors.New("--html, --tree and the tables are different views\n  report each in turn")}
+	case r.Unfinished && r.Until.last != nil:
+		return usageError{errors.New("--unfinished is about the end of the trace, so it does not go with --until")}
 	case r.HTML != "" && r.JSON:
 		return usageError{errors.New("--html writes a page, which has no --json form")}
 	case r.From.first != nil && r.Until.last != nil && *r.From.first > *r.Until.last:
@@ -162,17 +185,5 @@ func (r *reportViewFlags) check() error {
 
 // needsStacks reports whether the view looks at stacks.
 func (r *reportViewFlags) needsStacks() bool {
-	return r.Stack || r.Top || r.HTML != "" || r.JSON && !r.Hist.given && !r.Count.given
-}
-
-// writer is like that of viewFlags.
-func (r *reportViewFlags) writer(env *env, out io.Writer, info *event.Info) (w event.Writer, err error) {
-	if r.HTML == "" {
-		w = r.view(env, out)
-	} else if w, err = r.pageWriter(env, info); err != nil {
-		return nil, err
-	}
-	selection := r.selection()
-	selection.PIDs, selection.From, selection.Until = r.PID, r.From.first, r.Until.last
-	return view.Select(w, selection), nil
+	return r.Stack || r.Top || r.HTML != "" || r.JSON && !r.hasTables()
 }

@@ -47,10 +47,12 @@ type Session struct {
 	watermark event.Time
 	tickedAt  event.Time
 
-	stop     sync.Once
-	end      atomic.Int64 // the event time at which the probes were gone; 0 until then
-	leftOver int
-	futile   error
+	armedAt   event.Time   // when every probe was in place
+	stoppedAt atomic.Int64 // when their removal began; 0 until then
+	stop      sync.Once
+	end       atomic.Int64 // the event time at which the probes were gone; 0 until then
+	leftOver  int
+	futile    error
 }
 
 // Open checks and arms every probe, or none. A command has yet to run: call
@@ -241,7 +243,7 @@ func (s *Session) Start() error {
 	if s.config.Duration > 0 {
 		time.AfterFunc(s.config.Duration, s.Stop)
 	}
-	if s.child == nil {
+	if s.armedAt = s.now(); s.child == nil {
 		return nil
 	}
 	s.beginNow()
@@ -295,6 +297,7 @@ func (s *Session) stopAfterCommand() {
 func (s *Session) Stop() { s.stop.Do(s.detach) }
 
 func (s *Session) detach() {
+	s.stoppedAt.Store(int64(s.now()))
 	if s.armer != nil {
 		s.armer.Stop()
 	}
@@ -309,6 +312,13 @@ func (s *Session) detach() {
 	if s.engine != nil {
 		s.engine.Wake()
 	}
+}
+
+// Armed reports whether an event's time lies after the first probes were all in
+// place, and before any was removed.
+func (s *Session) Armed(t event.Time) bool {
+	stopped := event.Time(s.stoppedAt.Load())
+	return t+s.origin >= s.armedAt && (stopped == 0 || t+s.origin < stopped)
 }
 
 func (s *Session) now() event.Time { return event.Time(clock.Now() - s.epoch) }

@@ -101,6 +101,10 @@ const (
 	// AtMost marks a Return or Unwound whose Duration is an upper bound: the call
 	// was noticed to be over only at a later event.
 	AtMost
+	// Unfinished marks an Unwound or Return that stands for a call or span which was
+	// still open, after Duration, when its process or the recording ended. With
+	// AtMost, its end may be among lost events instead.
+	Unfinished
 
 	// Bound has the flags that make a Duration inexact.
 	Bound = AtLeast | AtMost

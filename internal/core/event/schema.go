@@ -27,8 +27,25 @@ type Schema struct {
 	// there, which takes the function as its Name if it had none.
 	ByAddress bool
 
+	// Span says that the events time a span, from one probe to another, and not a function.
+	Span SpanKind
+	// Probe is the position of the live probe that the events come from, from 1. It is never stored.
+	Probe int
+
 	Fields []Field
 }
+
+// SpanKind says how the two ends of a span are paired. Trace files store these numbers.
+type SpanKind uint8
+
+// The kinds of span.
+const (
+	NoSpan SpanKind = iota
+	// ThreadSpan is a Paired call of its thread, but may overlap the thread's other calls.
+	ThreadSpan
+	// KeyedSpan has only its end as an event, with the thread and stack of its start. It nests with nothing.
+	KeyedSpan
+)
 
 // Field describes one of an event's values.
 type Field struct {

@@ -74,15 +74,7 @@ func everything() []event.Event {
 // The golden file pins version 1: never write it anew. What a later release adds
 // goes into a second file.
 func TestGoldenTraceOfVersion1(t *testing.T) {
-	text, err := os.ReadFile("testdata/version1.hex")
-	if err != nil {
-		t.Fatal(err)
-	}
-	golden, err := hex.DecodeString(strings.Join(strings.Fields(string(text)), ""))
-	if err != nil {
-		t.Fatal(err)
-	}
-	for name, file := range map[string][]byte{"golden": golden, "written now": encode(t, everything())} {
+	for name, file := range map[string][]byte{"golden": golden(t, "version1.hex"), "written now": encode(t, everything())} {
 		events, got, err := decode(iotest.OneByteReader(bytes.NewReader(file)))
 		if diff := cmp.Diff(everything(), events) + cmp.Diff(&info, got); diff != "" || err != nil {
 			t.Fatalf("%s: %v\n%s", name, err, diff)
@@ -93,11 +85,39 @@ func TestGoldenTraceOfVersion1(t *testing.T) {
 	}
 }
 
+func golden(t *testing.T, name string) []byte {
+	text, err := os.ReadFile("testdata/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	file, err := hex.DecodeString(strings.Join(strings.Fields(string(text)), ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+var threadSpan, keyedSpan = event.Schema{Name: "query", Span: event.ThreadSpan}, event.Schema{Name: "heap", Span: event.KeyedSpan}
+
+func TestGoldenTraceWithSpans(t *testing.T) {
+	want := []event.Event{
+		{Kind: event.Call, Flags: event.Paired | event.Hidden, Time: 1, Schema: &threadSpan},
+		{Kind: event.Return, Flags: event.Paired, Time: 3, Duration: 2, Schema: &threadSpan},
+		{Kind: event.Return, Flags: event.AtMost, Time: 4, Duration: 3, Schema: &keyedSpan},
+		{Kind: event.Unwound, Flags: event.Hidden | event.Unfinished, Time: 5, Duration: 1, Schema: &keyedSpan},
+	}
+	for name, file := range map[string][]byte{"golden": golden(t, "version1-spans.hex"), "written now": encode(t, want)} {
+		if diff := cmp.Diff(want, mustDecode(t, file)); diff != "" {
+			t.Errorf("%s:\n%s", name, diff)
+		}
+	}
+}
+
 // What is added to the model must be added to the format, and to the examples.
 func TestExamplesUseAllOfTheModel(t *testing.T) {
 	events := everything()
-	unstored := []string{"Thread", "Callers", "Calls", "Handle", "Root"}
-	for _, examples := range []any{events, []event.Info{info}, []event.Schema{*schema}, schema.Fields, stack.Frames, []event.Mapping{*mapping}} {
+	unstored := []string{"Thread", "Callers", "Calls", "Handle", "Root", "Probe"}
+	for _, examples := range []any{events, []event.Info{info}, []event.Schema{*schema, keyedSpan}, schema.Fields, stack.Frames, []event.Mapping{*mapping}} {
 		list := reflect.ValueOf(examples)
 		for field := range list.Type().Elem().Fields() {
 			used := slices.Contains(unstored, field.Name)
@@ -145,7 +165,7 @@ func withChunks(t testing.TB, chunks ...[]byte) []byte {
 }
 
 func TestLaterAdditionsArePassedOver(t *testing.T) {
-	const newBit, more = 1 << 6, "more"
+	const newBit, more = 1 << 20, "more"
 	site := func(kind uint64) encoder {
 		return record(recordSite, encoder{}.uint(kind).uint(newBit).uint(hasValues|newBit).int(0).uint(0).uint(1).uint(0).uint(newBit).text(more))
 	}

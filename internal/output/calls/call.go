@@ -24,11 +24,12 @@ const (
 	Unfinished               // it was running at End, when its process or the trace ended
 	EndLost                  // it ended among lost events, by End at the latest
 	StartLost                // it returned at End, and began among lost events, before Start
+	Continues                // a span that goes on after End, when the call around it ended. It comes again when it ends
 )
 
 // String gives the ending as output spells it. An Instant has none.
 func (e Ending) String() string {
-	return [...]string{"", "returned", "unwound", "unfinished", "end lost", "start lost"}[e]
+	return [...]string{"", "returned", "unwound", "unfinished", "end lost", "start lost", "continues"}[e]
 }
 
 // HasDuration reports whether both ends of a call with this ending are known.
@@ -49,6 +50,8 @@ type Call struct {
 	Opened bool
 	hidden bool
 	doubt  bool // its end may be among lost events
+	ended  bool // it is a span with its Ending and End, which waits for the calls that began during it
+	chosen bool // it was selected for being Unfinished
 
 	Thread   *Thread
 	Function *Function
@@ -86,6 +89,13 @@ func (c *Call) Counted() bool { return !c.hidden }
 // Timed reports whether the call's duration goes into totals.
 func (c *Call) Timed() bool { return !c.hidden && c.Ending.HasDuration() }
 
+// Measured reports whether the call's duration goes into percentiles and
+// histograms: it returned, or unfinished calls are what was asked for.
+func (c *Call) Measured() bool { return !c.hidden && (c.Ending == Returned || c.chosen) }
+
+// Doubtful reports whether a call that seems Unfinished may have ended among lost events.
+func (c *Call) Doubtful() bool { return c.doubt }
+
 // Weight is the number of occurrences that c stands for: a sample's period, and otherwise 1.
 func (c *Call) Weight() uint64 {
 	if c.Kind != event.Sample {
@@ -99,7 +109,7 @@ func (c *Call) KindName() string {
 	if c.Ending == Instant {
 		return c.Kind.String()
 	}
-	return [...]string{Returned: "return", Unwound: "unwound", Unfinished: "unfinished", EndLost: "end_lost", StartLost: "return"}[c.Ending]
+	return [...]string{Returned: "return", Unwound: "unwound", Unfinished: "unfinished", EndLost: "end_lost", StartLost: "return", Continues: "continues"}[c.Ending]
 }
 
 // EntryData returns the values of the call's first event, if it is Entered.
@@ -135,7 +145,8 @@ type Key struct {
 	Goroutine uint64
 }
 
-func keyOf(pid, tid int32, goroutine uint64) Key {
+// KeyOf returns the key of an event's thread or goroutine.
+func KeyOf(pid, tid int32, goroutine uint64) Key {
 	if goroutine != 0 {
 		tid = 0
 	}
@@ -143,7 +154,7 @@ func keyOf(pid, tid int32, goroutine uint64) Key {
 }
 
 // Key returns what identifies the thread, even if it is forgotten.
-func (t *Thread) Key() Key { return keyOf(t.PID, t.TID, t.Goroutine) }
+func (t *Thread) Key() Key { return KeyOf(t.PID, t.TID, t.Goroutine) }
 
 // ledgerOf returns the time that this thread has spent in f.
 func (t *Thread) ledgerOf(f *Function) *ledger {

@@ -33,6 +33,7 @@ type Identity struct {
 	Kind                         event.Kind
 	Name, Function, Object, File string
 	BuildID                      addr.BuildID
+	Span                         event.SpanKind
 
 	line    int          // of a Line
 	offset  addr.Offset  // where there is no name at all
@@ -63,7 +64,7 @@ func (fs *Functions) Of(e *event.Event) *Function {
 
 // Find returns the function of a schema, which it does not keep.
 func (fs *Functions) Find(kind event.Kind, s *event.Schema, at addr.Runtime) *Function {
-	id := Identity{Kind: kind, Name: s.Name, Function: s.Function, Object: s.Object, BuildID: s.BuildID, address: at}
+	id := Identity{Kind: kind, Name: s.Name, Function: s.Function, Object: s.Object, BuildID: s.BuildID, Span: s.Span, address: at}
 	nameless := false
 	switch {
 	case kind == event.Sample: // A sample's file varies with what was inlined there.

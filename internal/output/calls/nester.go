@@ -24,8 +24,10 @@ type Nester struct {
 	// the visitor. Self time is as without it.
 	Slower time.Duration
 	// Eager announces each call as it starts, unless Slower is set.
-	Eager     bool
-	Functions Functions
+	Eager bool
+	// OnlyUnfinished hides all other calls from the visitor.
+	OnlyUnfinished bool
+	Functions      Functions
 
 	threads map[Key]*Thread
 	sweepAt int
@@ -79,7 +81,7 @@ func (n *Nester) Reveal(now event.Time, age time.Duration) {
 
 // DepthOf returns the number of calls that a thread has open, and announces them.
 func (n *Nester) DepthOf(e *event.Event) int {
-	t := n.threads[keyOf(e.PID, e.TID, e.Goroutine)]
+	t := n.threads[KeyOf(e.PID, e.TID, e.Goroutine)]
 	if t == nil {
 		return 0
 	}
@@ -107,7 +109,7 @@ func (n *Nester) addHistory(e *event.Event) {
 }
 
 func (n *Nester) thread(e *event.Event) *Thread {
-	if key := keyOf(e.PID, e.TID, e.Goroutine); n.last == nil || key != n.lastKey {
+	if key := KeyOf(e.PID, e.TID, e.Goroutine); n.last == nil || key != n.lastKey {
 		n.last, n.lastKey = n.threads[key], key
 		if n.last == nil {
 			n.sweep()
@@ -174,6 +176,7 @@ func (n *Nester) enter(t *Thread, f *Function, e *event.Event) int {
 	t.open = slices.Grow(t.open, 1)[:depth+1]
 	c := &t.open[depth]
 	c.Kind, c.Entered, c.Opened, c.hidden, c.doubt = event.Call, true, false, e.Flags&event.Hidden != 0, false
+	c.ended, c.chosen = false, false
 	c.Thread, c.Function, c.Schema, c.Depth, c.Start = t, f, e.Schema, depth, e.Time
 	c.entryData = append(c.entryData[:0], e.Data...)
 	c.Data, c.Stack, c.Addr, c.Slot = c.entryData, e.Stack, e.Addr, 0
@@ -197,7 +200,11 @@ func (t *Thread) innermost(f *Function) int {
 // dropFrom ends the calls at this depth and below, whose ends were not seen.
 func (n *Nester) dropFrom(t *Thread, depth int, at event.Time) {
 	for len(t.open) > depth {
-		n.pop(t, EndLost, at)
+		if c := &t.open[len(t.open)-1]; c.Schema.Span != event.NoSpan {
+			n.pop(t, Continues, at)
+		} else {
+			n.pop(t, EndLost, at)
+		}
 	}
 }
 
@@ -206,22 +213,37 @@ func (n *Nester) leave(t *Thread, e *event.Event) int {
 		return n.leaveUntimed(t, e)
 	}
 	ending := Returned
-	if e.Kind == event.Unwound {
+	if e.Flags&event.Unfinished != 0 {
+		ending = Unfinished
+	} else if e.Kind == event.Unwound {
 		ending = Unwound
 	}
-	start := e.Time - event.Time(max(0, e.Duration))
+	start, span := e.Time-event.Time(max(0, e.Duration)), e.Schema.Span
 	if e.Flags&event.Paired != 0 {
 		depth, found := n.match(t, e, start)
-		if found {
+		switch {
+		case found && span != event.NoSpan && depth < len(t.open)-1:
+			c := &t.open[depth]
+			c.take(e)
+			c.ended, c.Ending, c.End, c.Data = true, ending, e.Time, slices.Clone(c.Data)
+			return depth
+		case found:
 			n.dropFrom(t, depth+1, e.Time)
 			t.open[depth].take(e)
 			n.pop(t, ending, e.Time)
 			return depth
+		case span == event.NoSpan:
+			n.dropFrom(t, depth, e.Time)
 		}
-		n.dropFrom(t, depth, e.Time)
 	}
 	c := n.alone(t, e)
+	c.take(e)
 	c.Kind, c.Ending, c.Start, c.Stray = event.Call, ending, start, e.Flags&event.Paired != 0
+	if span == event.KeyedSpan {
+		c.Stray, c.Depth, c.Self, c.Net = true, 0, c.Duration(), c.Duration()
+		n.visit(c)
+		return 0
+	}
 	c.Function.unentered = true
 	c.own = t.ledgerOf(c.Function)
 	c.selfMark, c.ownMark = t.all.coveredAt(start), c.own.coveredAt(start)
@@ -262,6 +284,9 @@ func (n *Nester) leaveUntimed(t *Thread, e *event.Event) int {
 // take adds what the event at a call's end says.
 func (c *Call) take(e *event.Event) {
 	c.hidden = c.hidden && e.Flags&event.Hidden != 0
+	if e.Flags&event.Unfinished != 0 {
+		c.chosen, c.doubt = !c.hidden, e.Flags&event.AtMost != 0
+	}
 	if len(e.Data) > 0 {
 		c.Schema, c.Data = e.Schema, e.Data
 	}
@@ -293,6 +318,9 @@ func (n *Nester) pop(t *Thread, ending Ending, at event.Time) {
 	c.Ending, c.End = ending, max(at, c.Start)
 	n.finish(c)
 	t.open, t.opened = t.open[:depth], min(t.opened, depth)
+	if depth > 0 && t.open[depth-1].ended {
+		n.pop(t, t.open[depth-1].Ending, t.open[depth-1].End)
+	}
 }
 
 func (n *Nester) finish(c *Call) {
@@ -306,7 +334,11 @@ func (n *Nester) finish(c *Call) {
 			c.own.remember(c.Start, c.ownMark)
 		}
 	}
-	if n.Visitor == nil || n.Slower > 0 && !c.Opened && (c.Duration() <= n.Slower || c.Ending >= EndLost) {
+	n.visit(c)
+}
+
+func (n *Nester) visit(c *Call) {
+	if n.Visitor == nil || n.OnlyUnfinished && c.Ending != Unfinished && !c.Opened || n.Slower > 0 && !c.Opened && (c.Duration() <= n.Slower || c.Ending >= EndLost) {
 		return
 	}
 	if c.Thread.opened < c.Depth {

@@ -11,6 +11,8 @@ import (
 
 // JSON renders events as docs/json.md describes them. The zero value is ready.
 type JSON struct {
+	Clock Clock
+
 	schemas cache.ByPointer[event.Schema, *jsonSchema]
 	stacks  cache.ByPointer[event.Stack, []byte]
 	values  Values
@@ -44,13 +46,18 @@ func (j *JSON) schema(s *event.Schema) *jsonSchema {
 
 // Append appends the line for an event that [Shown] accepts.
 func (j *JSON) Append(dst []byte, e *event.Event) []byte {
-	dst = append(append(append(dst, `{"kind":"`...), e.Kind.String()...), '"')
+	kind := e.Kind.String()
+	if e.Flags&event.Unfinished != 0 {
+		kind = "unfinished"
+	}
+	dst = append(append(append(dst, `{"kind":"`...), kind...), '"')
 	return append(j.AppendMembers(dst, e), '}', '\n')
 }
 
 // AppendMembers appends all of an event's members but its kind, each after a comma.
 func (j *JSON) AppendMembers(dst []byte, e *event.Event) []byte {
 	dst = strconv.AppendInt(append(dst, `,"time_ns":`...), int64(e.Time), 10)
+	dst = j.Clock.AppendMember(dst, "time", e.Time)
 	if e.Kind != event.Lost || e.TID != 0 {
 		dst = strconv.AppendInt(append(dst, `,"pid":`...), int64(e.PID), 10)
 		dst = strconv.AppendInt(append(dst, `,"tid":`...), int64(e.TID), 10)

@@ -14,6 +14,7 @@ import (
 type Text struct {
 	// Stacks asks for an event's stack, on lines below it.
 	Stacks bool
+	Clock  Clock
 
 	schemas cache.ByPointer[event.Schema, *textSchema]
 	stacks  cache.ByPointer[event.Stack, []byte]
@@ -55,7 +56,7 @@ func (t *Text) schema(s *event.Schema) *textSchema {
 
 // Append appends the line for an event that [Shown] accepts.
 func (t *Text) Append(dst []byte, e *event.Event) []byte {
-	dst = append(AppendTime(dst, e.Time), ' ')
+	dst = append(t.Clock.Append(dst, e.Time), ' ')
 	if e.Kind == event.Lost {
 		if e.TID != 0 {
 			dst = append(AppendThread(dst, e), ' ')
@@ -67,7 +68,10 @@ func (t *Text) Append(dst []byte, e *event.Event) []byte {
 	if e.Kind == event.Return && e.Flags&event.Untimed == 0 {
 		dst = AppendDuration(append(dst, ' ', ' '), e.Duration)
 	}
-	dst = append(t.AppendPlace(dst, e), '\n')
+	if dst = t.AppendPlace(dst, e); e.Flags&event.Unfinished != 0 {
+		dst = append(dst, "  <unfinished>"...)
+	}
+	dst = append(dst, '\n')
 	if t.Stacks && e.Stack != nil {
 		dst = append(dst, t.Stack(e.Stack)...)
 	}

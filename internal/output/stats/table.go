@@ -72,24 +72,35 @@ func (t *Table) Open(*calls.Call) {}
 // Finish counts a call.
 func (t *Table) Finish(c *calls.Call) {
 	r := t.Row(c.Function)
+	if r.Add(c, c.Net); c.Kind == event.Sample {
+		t.addSample(r, c)
+	}
+}
+
+// Add counts a call, of whose duration net is not in Total yet.
+func (r *Row) Add(c *calls.Call, net time.Duration) {
 	if c.Counted() {
 		r.Calls++
 	}
 	if c.Timed() {
 		r.Timed = true
-		r.Total += c.Net
+		r.Total += net
 		r.Self += c.Self
 	}
-	switch {
-	case c.Ending == calls.Returned && c.Counted():
+	if c.Measured() {
 		r.Returned.Add(float64(c.Duration()))
-	case c.Ending == calls.Unwound:
-		r.Unwound++
-	case c.Ending == calls.Unfinished:
-		r.Unfinished++
-	case c.Kind == event.Sample:
-		t.addSample(r, c)
 	}
+	switch c.Ending {
+	case calls.Unwound:
+		r.Unwound++
+	case calls.Unfinished:
+		r.Unfinished++
+	}
+}
+
+// Compare orders the rows of calls and hits by total time, and then by count.
+func (r *Row) Compare(o *Row) int {
+	return cmp.Or(cmp.Compare(o.Total, r.Total), cmp.Compare(o.Calls, r.Calls), cmp.Compare(r.Label, o.Label))
 }
 
 func (t *Table) addSample(r *Row, c *calls.Call) {
@@ -135,9 +146,7 @@ func (t *Table) Rows() (called, sampled []*Row) {
 			called = append(called, r)
 		}
 	}
-	slices.SortStableFunc(called, func(a, b *Row) int {
-		return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(b.Calls, a.Calls), cmp.Compare(a.Label, b.Label))
-	})
+	slices.SortStableFunc(called, (*Row).Compare)
 	slices.SortStableFunc(sampled, func(a, b *Row) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.Period, a.Period), cmp.Compare(b.TotalPeriod, a.TotalPeriod), cmp.Compare(a.Label, b.Label))
 	})

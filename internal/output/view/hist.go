@@ -3,13 +3,9 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"io"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -19,42 +15,22 @@ import (
 
 const longestBar = 50
 
-// Hist prints, when the events end, a histogram for each function: of the
-// named value, or of the durations of the calls that returned if name is empty.
-func Hist(w io.Writer, name string, o Options) event.Writer {
-	s := newSummary(w, o)
-	h := &hist{rows: map[*calls.Function]*histRow{}}
-	if name != "" && name != "$duration" {
-		h.value = &picker{name: name}
+// Hist has a histogram for each function: of the named value, or of the
+// durations of the calls that returned if name is empty.
+func Hist(name string) Table {
+	if name == "" || name == "$duration" {
+		return &hist{}
 	}
-	s.nester.Visitor, s.check = h, h.check
-	s.print = func() error {
-		rows := slices.SortedFunc(maps.Values(h.rows), func(a, b *histRow) int {
-			return cmp.Or(cmp.Compare(b.count(), a.count()), a.ID-b.ID)
-		})
-		for i, r := range rows {
-			switch {
-			case o.JSON:
-				s.out.Bytes = h.appendJSON(s.out.Bytes, r)
-			case i > 0:
-				s.out.Bytes = h.appendText(append(s.out.Bytes, '\n'), r)
-			default:
-				s.out.Bytes = h.appendText(s.out.Bytes, r)
-			}
-		}
-		return nil
-	}
-	return s
+	return &hist{value: &picker{name: name}}
 }
 
 type hist struct {
-	value  *picker // nil for durations
-	rows   map[*calls.Function]*histRow
-	events bool // there were calls or hits that could have had the value
+	value           *picker // nil for durations
+	rows            groups[histRow]
+	instants, timed bool // what there has been, for durations
 }
 
 type histRow struct {
-	*calls.Function
 	durations stats.Quantiles
 	latency   stats.Latency
 	numbers   stats.Numbers
@@ -63,51 +39,56 @@ type histRow struct {
 
 func (r *histRow) count() uint64 { return r.durations.Count + r.numbers.Count }
 
-func (h *hist) Open(*calls.Call) {}
+func (h *hist) begin(s *summary) { h.rows.reset(s, 1400) }
 
-func (h *hist) Finish(c *calls.Call) {
-	if !c.Counted() {
-		return
-	}
-	if h.value == nil {
-		h.events = h.events || c.Ending == calls.Instant
-		if c.Ending == calls.Returned {
-			r := h.row(c.Function)
-			r.durations.Add(float64(c.Duration()))
-			r.latency.Add(c.Duration())
+func (h *hist) add(c *calls.Call) {
+	switch {
+	case !c.Counted():
+	case h.value != nil:
+		if v := h.value.pick(c); v.Kind != value.Absent {
+			if r := &h.rows.of(c).row; !r.numbers.Add(v) {
+				r.leftOut++
+			}
 		}
-		return
+	case c.Measured():
+		r := &h.rows.of(c).row
+		r.durations.Add(float64(c.Duration()))
+		r.latency.Add(c.Duration())
+		h.timed = true
+	case c.Ending == calls.Instant:
+		h.instants = true
 	}
-	h.events = true
-	if v := h.value.pick(c); v.Kind != value.Absent {
-		if r := h.row(c.Function); !r.numbers.Add(v) {
-			r.leftOut++
-		}
-	}
-}
-
-func (h *hist) row(f *calls.Function) *histRow {
-	r := h.rows[f]
-	if r == nil {
-		r = &histRow{Function: f}
-		h.rows[f] = r
-	}
-	return r
 }
 
 func (h *hist) check() error {
 	if h.value != nil {
-		return h.value.check(h.events)
+		return h.value.check()
 	}
-	if h.events && len(h.rows) == 0 {
+	if h.instants && !h.timed {
 		return fmt.Errorf("%w, or name a value: --hist=VALUE", errNoDurations)
 	}
 	return nil
 }
 
+func (h *hist) print(s *summary) (err error) {
+	rows := h.rows.sorted(func(a, b *histRow) int { return cmp.Compare(b.count(), a.count()) })
+	for i := 0; i < len(rows) && err == nil; i++ {
+		g := rows[i]
+		if s.JSON {
+			err = s.endRow(h.appendJSON(s.beginRow("hist", g.Function), &g.row), &g.heading)
+			continue
+		}
+		if i > 0 {
+			s.out.Bytes = append(s.out.Bytes, '\n')
+		}
+		s.out.Bytes = h.appendText(g.appendCallers(g.appendName(s.out.Bytes)), &g.row)
+		err = s.out.Spill()
+	}
+	return err
+}
+
 func (h *hist) appendText(dst []byte, r *histRow) []byte {
 	const figures = "  min %s  p50 %s  p99 %s  max %s"
-	dst = text.AppendSafe(dst, r.Label)
 	if h.value == nil {
 		show := func(ns float64) string { return line.Duration(time.Duration(ns)) }
 		q := &r.durations
@@ -144,7 +125,7 @@ func appendBars(dst []byte, buckets []stats.Bucket) []byte {
 }
 
 func (h *hist) appendJSON(dst []byte, r *histRow) []byte {
-	dst = line.AppendInt(beginObject(dst, r.Function), "count", int64(r.count()))
+	dst = line.AppendInt(dst, "count", int64(r.count()))
 	buckets, unit := r.latency.Buckets(), "_ns"
 	if h.value == nil {
 		dst = appendDurationsJSON(dst, &r.durations)
@@ -163,5 +144,5 @@ func (h *hist) appendJSON(dst []byte, r *histRow) []byte {
 		}
 		dst = fmt.Appendf(dst, `{"from%s":%s,"to%s":%s,"count":%d}`, unit, b.From, unit, b.To, b.Count)
 	}
-	return append(dst, "]}\n"...)
+	return append(dst, ']')
 }

@@ -16,15 +16,22 @@ import (
 // picker finds one value in each call, by the name that the user gave: a
 // field, a member inside a field, or something that every event has.
 type picker struct {
-	name   string
-	places cache.ByPointer[event.Schema, place]
-	found  bool
-	others map[string]bool // what could have been picked, while nothing is found
+	name         string
+	places       cache.ByPointer[event.Schema, place]
+	tried, found bool
+	others       map[string]bool // what could have been picked, while nothing is found
 }
 
 type place struct {
 	field   int // -1 if there is none
 	members []string
+}
+
+func newPickers(names []string) (pickers []*picker) {
+	for _, name := range names {
+		pickers = append(pickers, &picker{name: name})
+	}
+	return pickers
 }
 
 // dotted spells a name in one way, since "." and "->" are interchangeable.
@@ -62,6 +69,7 @@ func (p *picker) offer(name string) {
 // pick returns the value, which is Absent if the call has none of that name.
 func (p *picker) pick(c *calls.Call) value.Value {
 	at := p.place(c.Schema)
+	p.tried = true
 	if at.field < 0 {
 		return p.builtin(c)
 	}
@@ -95,7 +103,7 @@ func (p *picker) builtin(c *calls.Call) value.Value {
 		v.Num = uint64(c.Thread.PID)
 	case p.name == "$tid":
 		v.Num = uint64(c.Thread.TID)
-	case p.name == "$duration" && c.Ending == calls.Returned:
+	case p.name == "$duration" && c.Measured():
 		v.Num = uint64(c.Duration())
 	case p.name == "$comm":
 		v = value.Value{Kind: value.String, Text: []byte(c.Thread.Comm)}
@@ -107,8 +115,8 @@ func (p *picker) builtin(c *calls.Call) value.Value {
 }
 
 // check returns an error if there were events, but none had the value.
-func (p *picker) check(events bool) error {
-	if p.found || !events {
+func (p *picker) check() error {
+	if p.found || !p.tried {
 		return nil
 	}
 	hint := "list it in the probe, as in 'FUNCTION(" + p.name + ")'"
@@ -119,3 +127,17 @@ func (p *picker) check(events bool) error {
 	}
 	return fmt.Errorf("no event has a value named %q\n  %s", p.name, hint)
 }
+
+// Picker finds a value in single events, as the tables do in calls.
+type Picker struct{ picker }
+
+// NewPicker returns a picker of the value with this name.
+func NewPicker(name string) *Picker { return &Picker{picker{name: name}} }
+
+// Pick returns the value, which is Absent if the event has none of that name.
+func (p *Picker) Pick(e *event.Event) value.Value {
+	return p.pick(&calls.Call{Schema: e.Schema, Data: e.Data, Thread: &calls.Thread{PID: e.PID, TID: e.TID, Comm: e.Comm}})
+}
+
+// Check returns an error if there were events, but none had the value.
+func (p *Picker) Check() error { return p.check() }

@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"time"
@@ -15,49 +14,129 @@ import (
 	"github.com/sonde-trace/sonde/internal/output/stats"
 )
 
-// Top prints a row for each function, when the events end.
-func Top(w io.Writer, o Options) event.Writer {
-	s := newSummary(w, o)
-	table := stats.NewTable(&s.nester.Functions)
-	s.nester.Visitor = table
-	s.print = func() error {
-		called, sampled := table.Rows()
-		if o.JSON {
-			for _, r := range append(called, sampled...) {
-				s.out.Bytes = appendRowJSON(s.out.Bytes, r)
-			}
-		} else {
-			s.out.Bytes = appendSampled(appendCalled(s.out.Bytes, called), sampled)
-		}
-		return nil
-	}
-	return s
+// Top has a row for each function, with its calls and their times.
+func Top() Table { return &top{} }
+
+type top struct {
+	rows    groups[stats.Row]
+	samples *stats.Table
+	// inside has, for an open call, the time of each group's calls of the same function inside it.
+	inside map[openCall]map[*stats.Row]time.Duration
 }
 
-func appendCalled(dst []byte, rows []*stats.Row) []byte {
+type openCall struct {
+	thread *calls.Thread
+	start  event.Time
+	depth  int
+}
+
+func (t *top) begin(s *summary) {
+	t.rows.reset(s, 800)
+	t.samples, t.inside = stats.NewTable(&s.nester.Functions), map[openCall]map[*stats.Row]time.Duration{}
+}
+
+func (t *top) add(c *calls.Call) {
+	if c.Kind == event.Sample {
+		t.samples.Finish(c)
+		return
+	}
+	r, net := &t.rows.of(c).row, c.Net
+	if r.Function = c.Function; t.rows.isSplit() && c.Entered {
+		net = t.netInGroup(c, r)
+	}
+	r.Add(c, net)
+}
+
+// netInGroup returns a call's duration less that of its own group's calls inside it.
+func (t *top) netInGroup(c *calls.Call, r *stats.Row) (net time.Duration) {
+	self := openCall{c.Thread, c.Start, c.Depth}
+	inside := t.inside[self]
+	delete(t.inside, self)
+	if c.Timed() {
+		net = max(0, c.Duration()-inside[r])
+	}
+	outer := c.Parent()
+	for outer != nil && outer.Function != c.Function {
+		outer = outer.Parent()
+	}
+	if outer == nil {
+		return net
+	}
+	around := openCall{c.Thread, outer.Start, outer.Depth}
+	sums := t.inside[around]
+	if len(sums) < len(inside) {
+		sums, inside = inside, sums
+	}
+	if sums == nil {
+		sums = map[*stats.Row]time.Duration{}
+	}
+	for row, d := range inside {
+		sums[row] += d
+	}
+	sums[r] += net
+	t.inside[around] = sums
+	return net
+}
+
+func (t *top) check() error { return nil }
+
+func (t *top) called() []*group[stats.Row] {
+	return slices.DeleteFunc(slices.Clone(t.rows.sorted((*stats.Row).Compare)), func(g *group[stats.Row]) bool { return g.row.Calls+g.row.Unfinished == 0 })
+}
+
+func (t *top) print(s *summary) (err error) {
 	const format = "%*v %7s %7s %7s %7s %7s  "
-	if len(rows) == 0 {
-		return dst
+	rows, width := t.called(), len("CALLS")
+	for _, g := range rows {
+		width = max(width, digits(g.row.Calls))
 	}
-	width := len("CALLS")
-	for _, r := range rows {
-		width = max(width, digits(r.Calls))
+	if len(rows) > 0 && !s.JSON {
+		s.out.Bytes = fmt.Appendf(s.out.Bytes, format+"FUNCTION\n", width, "CALLS", "TOTAL", "SELF", "P50", "P99", "MAX")
 	}
-	dst = fmt.Appendf(dst, format+"FUNCTION\n", width, "CALLS", "TOTAL", "SELF", "P50", "P99", "MAX")
-	for _, r := range rows {
+	for i := 0; i < len(rows) && err == nil; i++ {
+		g, r := rows[i], &rows[i].row
+		if s.JSON {
+			err = s.endRow(appendFiguresJSON(s.beginRow("top", g.Function), r), &g.heading)
+			continue
+		}
 		returned := r.Returned.Count > 0
-		dst = fmt.Appendf(dst, format, width, r.Calls, durationIf(r.Timed, r.Total), durationIf(r.Timed, r.Self),
+		b := fmt.Appendf(s.out.Bytes, format, width, r.Calls, durationIf(r.Timed, r.Total), durationIf(r.Timed, r.Self),
 			durationIf(returned, r.Percentile(50)), durationIf(returned, r.Percentile(99)), durationIf(returned, r.Percentile(100)))
-		dst = appendFunction(dst, r.Function)
-		if r.Unwound > 0 {
-			dst = fmt.Appendf(dst, "  <%d unwound>", r.Unwound)
+		if b = g.appendTitle(b); r.Unwound > 0 {
+			b = fmt.Appendf(b, "  <%d unwound>", r.Unwound)
 		}
 		if r.Unfinished > 0 {
-			dst = fmt.Appendf(dst, "  <%d unfinished>", r.Unfinished)
+			b = fmt.Appendf(b, "  <%d unfinished>", r.Unfinished)
 		}
-		dst = append(dst, '\n')
+		err = s.endLine(b)
 	}
-	return dst
+	return cmp.Or(err, t.printSamples(s, len(rows) > 0))
+}
+
+func (t *top) printSamples(s *summary, follows bool) (err error) {
+	_, rows := t.samples.Rows()
+	if len(rows) > 0 && t.rows.isSplit() {
+		s.Note("note: --top does not split samples; --count does")
+	}
+	if s.JSON {
+		for _, r := range rows {
+			err = s.endRow(appendFiguresJSON(s.beginRow("top", r.Function), r), &heading{})
+		}
+		return err
+	}
+	if follows && len(rows) > 0 {
+		s.out.Bytes = append(s.out.Bytes, '\n')
+	}
+	s.out.Bytes = appendSampled(s.out.Bytes, rows)
+	return nil
+}
+
+// appendTitle appends the group, or a whole function with its place.
+func (h *heading) appendTitle(dst []byte) []byte {
+	if h.values == nil && h.path == nil {
+		return appendFunction(dst, h.Function)
+	}
+	return h.appendCallers(h.appendName(dst))
 }
 
 func appendSampled(dst []byte, rows []*stats.Row) []byte {
@@ -70,7 +149,7 @@ func appendSampled(dst []byte, rows []*stats.Row) []byte {
 		total := totals[r.Name]
 		width := max(len("SAMPLES"), digits(total))
 		if i == 0 || r.Name != rows[i-1].Name {
-			if len(dst) > 0 {
+			if i > 0 {
 				dst = append(dst, '\n')
 			}
 			dst = fmt.Appendf(dst, "%s: %s", text.Safe(r.Name), plural(total, "sample"))
@@ -132,8 +211,8 @@ func beginObject(dst []byte, f *calls.Function) []byte {
 	return line.AppendSourceMembers(dst, f.File, f.Line)
 }
 
-func appendRowJSON(dst []byte, r *stats.Row) []byte {
-	dst = line.AppendInt(beginObject(dst, r.Function), "calls", int64(r.Calls))
+func appendFiguresJSON(dst []byte, r *stats.Row) []byte {
+	dst = line.AppendInt(dst, "calls", int64(r.Calls))
 	if r.Timed {
 		dst = line.AppendInt(line.AppendInt(dst, "total_ns", int64(r.Total)), "self_ns", int64(r.Self))
 	}
@@ -142,7 +221,7 @@ func appendRowJSON(dst []byte, r *stats.Row) []byte {
 		dst = line.AppendInt(line.AppendInt(dst, "samples", int64(r.Calls)), "total_samples", int64(r.Within))
 	}
 	dst = appendUnlessZero(appendUnlessZero(dst, "unwound", r.Unwound), "unfinished", r.Unfinished)
-	return append(appendUnlessZero(appendUnlessZero(dst, "period", r.Period), "total_period", r.TotalPeriod), '}', '\n')
+	return appendUnlessZero(appendUnlessZero(dst, "period", r.Period), "total_period", r.TotalPeriod)
 }
 
 func appendDurationsJSON(dst []byte, q *stats.Quantiles) []byte {

@@ -24,9 +24,9 @@ const (
 func Tree(w io.Writer, o Options) event.Writer {
 	t := &tree{out: line.NewBuffer(w), nester: calls.Nester{Slower: o.Slower, Eager: o.JSON}}
 	if o.JSON {
-		t.form = &jsonTree{out: t.out}
+		t.form = &jsonTree{out: t.out, json: line.JSON{Clock: o.Clock}}
 	} else {
-		t.form = &textTree{out: t.out, stacks: o.Stacks}
+		t.form = &textTree{out: t.out, stacks: o.Stacks, text: line.Text{Clock: o.Clock}}
 	}
 	t.nester.Visitor = t.form
 	return t
@@ -85,7 +85,7 @@ func appendBlanks(dst []byte, n int) []byte {
 func (t *textTree) begin(e *event.Event, depth int) []byte {
 	b := t.out.Bytes
 	start := len(b)
-	b = line.AppendThread(append(line.AppendTime(b, e.Time), ' '), e)
+	b = line.AppendThread(append(t.text.Clock.Append(b, e.Time), ' '), e)
 	t.width = max(t.width, len(b)-start)
 	var room [16]byte
 	duration := room[:0]

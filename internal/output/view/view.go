@@ -1,5 +1,5 @@
 // Package view holds what `sonde trace` and `sonde report` print: lines, the
-// call tree, the table of functions, histograms and counts, each as text and as
+// call tree, the table of functions, histograms, counts and sums, each as text and as
 // JSON, and the selection of events in front of them.
 //
 // Every view is an [event.Writer] that passes over Notes.
@@ -11,26 +11,30 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
 )
 
 // Options are common to the views.
 type Options struct {
 	JSON bool
-	// Stacks shows stacks in text, and counts by stack. JSON lines always have them.
+	// Stacks shows stacks in text, and splits tables by stack. JSON lines always have them.
 	Stacks bool
 	// Slower, if positive, keeps only the calls that took longer.
 	Slower time.Duration
+	// By names the values that split the rows of tables.
+	By []string
+	// Interval, if positive, prints the tables anew for each such stretch of time.
+	Interval time.Duration
+	Clock    line.Clock
 	// Note takes what a reader should know that is not part of the output.
 	Note func(string)
 }
 
 // Lines prints a line for each event.
 func Lines(w io.Writer, o Options) event.Writer {
-	var format line.Format = &line.Text{Stacks: o.Stacks}
+	var format line.Format = &line.Text{Stacks: o.Stacks, Clock: o.Clock}
 	if o.JSON {
-		format = &line.JSON{}
+		format = &line.JSON{Clock: o.Clock}
 	}
 	if o.Slower > 0 {
 		return &slowReturns{Writer: line.NewWriter(w, format), Options: o}
@@ -61,53 +65,4 @@ func (s *slowReturns) Close() error {
 		s.Note("note: " + errNoDurations.Error())
 	}
 	return s.Writer.Close()
-}
-
-// summary is a view that prints when the events end.
-type summary struct {
-	nester calls.Nester
-	gaps   calls.Gaps
-	out    *line.Buffer
-	note   func(string)
-	print  func() error
-	// check fails if there were events, but none that the view applies to.
-	check  func() error
-	warned bool
-}
-
-func newSummary(w io.Writer, o Options) *summary {
-	return &summary{nester: calls.Nester{Slower: o.Slower}, out: line.NewBuffer(w), note: o.Note, check: func() error { return nil }}
-}
-
-func (s *summary) Write(e *event.Event) error {
-	s.gaps.Add(e)
-	s.nester.Add(e)
-	// A live run should not have to end for its user to learn of a typo.
-	if e.Kind == event.Tick && !s.warned && e.Time > event.Time(2*time.Second) {
-		if err := s.check(); err != nil {
-			s.note("warning: so far, " + err.Error())
-			s.warned = true
-		}
-	}
-	return nil
-}
-
-func (s *summary) WriteBatch(batch *event.Event) error {
-	s.nester.AddBatch(batch)
-	return nil
-}
-
-func (s *summary) Close() error {
-	s.nester.Close()
-	if err := s.check(); err != nil {
-		return err
-	}
-	if err := s.print(); err != nil {
-		return err
-	}
-	err := s.out.Flush()
-	if warning := s.gaps.String(); warning != "" {
-		s.note("warning: " + warning + ", so the counts are too low")
-	}
-	return err
 }

@@ -19,12 +19,14 @@ import (
 
 type maker func(io.Writer, Options) event.Writer
 
+func topOf(w io.Writer, o Options) event.Writer { return Tables(w, o, Top()) }
+
 func histOf(name string) maker {
-	return func(w io.Writer, o Options) event.Writer { return Hist(w, name, o) }
+	return func(w io.Writer, o Options) event.Writer { return Tables(w, o, Hist(name)) }
 }
 
 func countOf(names ...string) maker {
-	return func(w io.Writer, o Options) event.Writer { return Count(w, names, o) }
+	return func(w io.Writer, o Options) event.Writer { return Tables(w, o, Count(names)) }
 }
 
 func selected(s Selection, view maker) maker {
@@ -133,20 +135,20 @@ func TestViews(t *testing.T) {
 0.000002 app/10  2.00us  } a`},
 		{"slow lines", Lines, Options{Slower: 900 * time.Microsecond}, server, `
 0.003500 app/10 handle(id=2, out=<optimized out>) = -2  2.50ms`},
-		{"top", Top, Options{}, server, `
+		{"top", topOf, Options{}, server, `
 CALLS   TOTAL    SELF     P50     P99     MAX  FUNCTION
     2  3.40ms  3.38ms   900us  2.50ms  2.50ms  handle  app.c:3
     1  20.0us  20.0us  20.0us  20.0us  20.0us  parse  app.c:3
     1  5.00us  5.00us       -       -       -  throw  app.c:3  <1 unwound>
     1       -       -       -       -       -  poll  app.c:3`},
-		{"top counts recursion once, and tells of losses", Top, Options{}, crash + "\n21 0 lost", `
+		{"top counts recursion once, and tells of losses", topOf, Options{}, crash + "\n21 0 lost", `
 CALLS   TOTAL    SELF     P50     P99     MAX  FUNCTION
     1  10.0us  2.00us       -       -       -  main  app.c:3  <1 unfinished>
     2  6.00us  6.00us  3.00us  6.00us  6.00us  fib  app.c:3
     1  2.00us  2.00us       -       -       -  boom  app.c:3  <1 unfinished>
     0       -       -       -       -       -  wait  app.c:3  <1 unfinished>
 warning: 5 events were lost, so the counts are too low`},
-		{"top ranks samples by samples", Top, Options{}, `
+		{"top ranks samples by samples", topOf, Options{}, `
 			1 10 sample a <a<main
 			2 10 sample b <a<main
 			3 10 sample b <main
@@ -271,7 +273,7 @@ func rowsOf(t *testing.T, view maker, events []event.Event) (rows []row) {
 func TestJSONViewsEqualTheModel(t *testing.T) {
 	for seed := range uint64(8) {
 		forest, sums := outputtest.Grow(seed, 200), map[string]outputtest.Sum{}
-		for _, r := range rowsOf(t, Top, forest.Events) {
+		for _, r := range rowsOf(t, topOf, forest.Events) {
 			sums[r.Function] = outputtest.Sum{Calls: r.Calls, Total: r.Total, Self: r.Self}
 		}
 		if diff := cmp.Diff(forest.Sums(), sums); diff != "" {
@@ -294,7 +296,7 @@ func TestJSONViewsEqualTheModel(t *testing.T) {
 // BenchmarkViews times each view alone, for one event.
 func BenchmarkViews(b *testing.B) {
 	events := outputtest.Grow(1, 2000).Events
-	for name, view := range map[string]maker{"lines": Lines, "tree": Tree, "top": Top, "hist": histOf(""), "count": countOf("depth")} {
+	for name, view := range map[string]maker{"lines": Lines, "tree": Tree, "top": topOf, "hist": histOf(""), "count": countOf("depth")} {
 		b.Run(name, func(b *testing.B) {
 			w := view(io.Discard, Options{})
 			for i := 0; b.Loop(); i++ {

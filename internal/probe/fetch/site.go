@@ -91,7 +91,11 @@ func (s *site) addExpression(v spec.Value) {
 	atExit := s.needsExit(v)
 	e := s.evaluator(atExit)
 	field := event.Field{Name: v.Key, Result: v.Expr.Op == spec.OpRetval && !v.Named && !s.hasResult()}
-	o, shape, bad := e.Value(v, e.Budget(true))
+	room := e.Budget(true)
+	if s.probe.Instant && v.Key == spec.KeyName { // A span pairs by the pointer, whatever becomes of its structure.
+		room.Pointers = 0
+	}
+	o, shape, bad := e.Value(v, room)
 	s.record(v.Expr.Span, bad)
 	if bad != nil {
 		s.add(field, plan.Missing{Reason: bad.Reason}, atExit)

@@ -38,7 +38,7 @@ func (pl *planner) add(at *locspec.Place) error {
 		return nil // Each implementation is a match in its own right.
 	case at.Form == locspec.Indirect:
 		return pl.addIndirect(at, body)
-	case returns && (pl.probe.Return || pl.options.Durations):
+	case returns && (pl.probe.Return || pl.options.Durations && !pl.probe.Instant):
 		return pl.addCall(at, body)
 	case pl.probe.Return && at.Form == locspec.Inlined:
 		return noReturnWhenInlined
@@ -116,7 +116,7 @@ func missing(v *fetch.Values) int {
 func (pl *planner) start(at *locspec.Place, values *fetch.Values) plan.Start {
 	pl.note(values.Notes...)
 	schema := at.Schema
-	schema.Fields = values.Fields
+	schema.Fields, schema.Probe = values.Fields, pl.probe.Index+1
 	s := plan.Start{Probe: pl.probe.Index, Schema: &schema, Origin: at.PC}
 	s.Fetches, s.Filter = values.Fetches, values.Filter
 	s.Task, _ = pl.task(at.PC)

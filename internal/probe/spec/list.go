@@ -30,11 +30,13 @@ func ParseList(name string, content []byte) ([]*Probe, error) {
 			continue
 		}
 		origin := fmt.Sprintf("%s:%d", name, i+1)
-		probe, err := Parse(line)
+		probe, err := ParseSpan(line)
 		if err != nil {
 			return nil, faultAt(origin, err)
 		}
-		probe.origin = origin
+		if probe.origin = origin; probe.End != nil {
+			probe.End.origin = origin
+		}
 		probes = append(probes, probe)
 	}
 	return probes, nil

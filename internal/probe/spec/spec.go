@@ -26,6 +26,10 @@ type Probe struct {
 	Object   string
 	Location Location
 	Return   bool
+	// Instant says that only the moment of each event matters, as at either end of a span.
+	Instant bool
+	// End is the second probe of 'START .. END'. See [ParseSpan].
+	End *Probe
 	// Listed says that the user gave the Values, even none, instead of taking
 	// the default ones.
 	Listed bool

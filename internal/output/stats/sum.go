@@ -1,0 +1,60 @@
+package stats
+
+import (
+	"math"
+	"math/big"
+	"math/bits"
+
+	"github.com/sonde-trace/sonde/internal/core/value"
+)
+
+// Sum adds up captured numbers: integers exactly, in 128 bits. The zero value is ready.
+type Sum struct {
+	high      int64
+	low       uint64
+	fraction  float64
+	fractions bool
+}
+
+// Add adds v, and reports false if it is not a finite number.
+func (s *Sum) Add(v value.Value) bool {
+	var carry uint64
+	switch v.Kind {
+	case value.Int, value.Char:
+		s.low, carry = bits.Add64(s.low, v.Num, 0)
+		s.high += int64(carry) + int64(v.Num)>>63
+	case value.Uint, value.Hex, value.Bool:
+		s.low, carry = bits.Add64(s.low, v.Num, 0)
+		s.high += int64(carry)
+	case value.Float32, value.Float64:
+		total := s.fraction + v.Float()
+		if math.IsNaN(total) || math.IsInf(total, 0) {
+			return false
+		}
+		s.fraction, s.fractions = total, true
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *Sum) integer() *big.Int {
+	n := big.NewInt(s.high)
+	return n.Add(n.Lsh(n, 64), new(big.Int).SetUint64(s.low))
+}
+
+// Float returns the sum, rounded.
+func (s *Sum) Float() float64 {
+	if s.high == int64(s.low)>>63 {
+		return float64(int64(s.low)) + s.fraction
+	}
+	return math.Ldexp(float64(s.high), 64) + float64(s.low) + s.fraction
+}
+
+// String writes the sum as a JSON number.
+func (s *Sum) String() string {
+	if s.fractions {
+		return value.Value{Kind: value.Float64, Num: math.Float64bits(s.Float())}.String()
+	}
+	return s.integer().String()
+}

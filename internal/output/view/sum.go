@@ -1,0 +1,72 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/sonde-trace/sonde/internal/core/value"
+	"github.com/sonde-trace/sonde/internal/output/calls"
+	"github.com/sonde-trace/sonde/internal/output/line"
+	"github.com/sonde-trace/sonde/internal/output/stats"
+)
+
+// Sum has the sum of the named value for each function.
+func Sum(name string) Table { return &summer{value: picker{name: name}} }
+
+type summer struct {
+	value picker
+	rows  groups[sumRow]
+}
+
+type sumRow struct {
+	sum     stats.Sum
+	count   uint64 // of the numbers in sum
+	leftOut uint64 // values that are missing or not numbers
+}
+
+func (t *summer) begin(s *summary) { t.rows.reset(s, 48) }
+
+func (t *summer) add(c *calls.Call) {
+	if !c.Counted() {
+		return
+	}
+	if v := t.value.pick(c); v.Kind != value.Absent {
+		if r := &t.rows.of(c).row; r.sum.Add(v) {
+			r.count++
+		} else {
+			r.leftOut++
+		}
+	}
+}
+
+func (t *summer) check() error { return t.value.check() }
+
+func (t *summer) show(r *sumRow) string {
+	if t.value.name == "$duration" {
+		return line.Duration(time.Duration(r.sum.Float()))
+	}
+	return r.sum.String()
+}
+
+func (t *summer) print(s *summary) (err error) {
+	rows := t.rows.sorted(func(a, b *sumRow) int { return cmp.Compare(b.sum.Float(), a.sum.Float()) })
+	var sumWidth, countWidth int
+	for _, g := range rows {
+		sumWidth, countWidth = max(sumWidth, len(t.show(&g.row))), max(countWidth, digits(g.row.count))
+	}
+	for i := 0; i < len(rows) && err == nil; i++ {
+		g, r := rows[i], &rows[i].row
+		if s.JSON {
+			b := line.AppendInt(line.AppendString(s.beginRow("sum", g.Function), "value", t.value.name), "count", int64(r.count))
+			err = s.endRow(appendUnlessZero(append(line.AppendKey(b, "sum"), r.sum.String()...), "left_out", r.leftOut), &g.heading)
+			continue
+		}
+		b := g.appendCallers(g.appendName(fmt.Appendf(s.out.Bytes, "%*s in %*d  ", sumWidth, t.show(r), countWidth, r.count)))
+		if r.leftOut > 0 {
+			b = fmt.Appendf(b, "  <%d more missing or not a number>", r.leftOut)
+		}
+		err = s.endLine(b)
+	}
+	return err
+}
