@@ -93,7 +93,7 @@ func measureAll(b *testing.B, dir *testprog.Dir) (perfetto time.Duration) {
 	}
 	b.ReportMetric(measure.Size(b, dir.Join("page.html"))/1e6, "page-MB")
 
-	browser := outputtest.NewBrowser(b, dir)
+	browser := outputtest.NewChromium(b, dir)
 	browser.Open(dir.Join("page.html"))
 	var milliseconds float64 // from the start of loading until a frame has been drawn
 	browser.Eval(`new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))`, &milliseconds)

@@ -29,7 +29,7 @@ func (r *reportViewFlags) pageWriter(env *env, info *event.Info) (event.Writer, 
 	boundHeap()
 	w := &pageWriter{out: out}
 	w.page = page.New(out.File, info, page.Options{
-		Slower: r.Slower, Selection: r.describeSelection(),
+		Slower: r.Slower, From: r.From.first, Selection: r.describeSelection(),
 		Mappings: func() []page.Mapping { return w.mappings(env, r.PID) },
 	})
 	return w, nil

@@ -112,6 +112,9 @@ func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer,
 	}
 	selection := v.selection()
 	selection.PIDs, selection.From, selection.Until = v.PID, v.From.first, v.Until.last
+	if v.HTML != "" {
+		selection.From = nil // The page needs to know which calls are open then.
+	}
 	w = view.Select(v.onlyUnfinished(env, w), selection)
 	if root != nil {
 		hasSpans := slices.ContainsFunc(trace.Info().Probes, func(text string) bool { return strings.Contains(text, " .. ") })

@@ -51,7 +51,7 @@ func TestConvertSamples(t *testing.T) {
 		same(t, want, withoutLoading(rowsOf(back)), ignore...)
 	}
 	same(t, want, perfScript(t, d, "perf"))
-	wantText(t, peers.Run(t, d, "perf", "report", "--stdio", "--no-children", "-i", "perf").Stdout, "alpha_work", "beta_work", "after_exec")
+	wantText(t, peers.Run(t, d, "perf", "report", "--stdio", "--no-children", "--header", "-i", "perf").Stdout, "alpha_work", "beta_work", "after_exec", "nrcpus")
 
 	rows := traceCmdReport(t, d, "trace-cmd")
 	same(t, want, rows, "Name", "Values", "Frames", "Comm")

@@ -1,6 +1,9 @@
 package output
 
 import (
+	"flag"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,26 +14,38 @@ import (
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
+var screenshots = flag.String("screenshots", "", "a folder for a picture of each page")
+
 type tab struct {
 	workspace
 	*outputtest.Browser
+	// scripted says that expressions can use the scripts' variables, and that requests are known.
+	scripted bool
 }
 
-// show opens a trace's page. When the test ends, the page must have logged
-// nothing and fetched nothing.
 func (p tab) show(t *testing.T, events []event.Event) {
 	p.writeTrace("t", nasty, events)
-	p.Must(p.sonde, "report", "--html", "t.html", "t")
+	p.open(t)
+}
+
+// open opens the page of the trace t. When the test ends, the page must have
+// logged nothing and fetched nothing.
+func (p tab) open(t *testing.T, flags ...string) {
+	p.Must(p.sonde, append([]string{"report", "--html", "t.html", "t"}, flags...)...)
 	p.Open(p.Join("t.html"))
 	t.Cleanup(func() {
-		equal(t, "console", nil, p.Problems)
-		equal(t, "requests", []string{"file://" + p.Join("t.html")}, p.Requests)
+		if equal(t, "console", nil, p.Problems); p.scripted {
+			equal(t, "requests", []string{"file://" + p.Join("t.html")}, p.Requests)
+		}
+		if *screenshots != "" {
+			testprog.Check(t, os.WriteFile(filepath.Join(*screenshots, strings.ReplaceAll(t.Name(), "/", "-")+".png"), p.Screenshot(), 0o644))
+		}
 	})
 }
 
 // cells returns the text of a table, without the commas in numbers.
 func (p tab) cells(section string) (rows [][]string) {
-	p.Eval(`[...document.querySelectorAll('`+section+` tbody tr')].map((row) => [...row.cells].map((c) => c.innerText.replaceAll(',', '')))`, &rows)
+	p.Eval(`[...document.querySelectorAll('`+section+` tbody tr')].map((row) => [...row.cells].map((c) => c.innerText.replaceAll(',', '').trim()))`, &rows)
 	return rows
 }
 
@@ -48,19 +63,37 @@ func (p tab) equalsTop(t *testing.T) {
 
 func TestPage(t *testing.T) {
 	t.Parallel()
-	w := newWorkspace(t)
-	p := tab{w, outputtest.NewBrowser(t, w.Dir)}
+	for name, start := range map[string]func(testing.TB, outputtest.Launcher) *outputtest.Browser{"chromium": outputtest.NewChromium, "firefox": outputtest.NewFirefox} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorkspace(t)
+			tab{w, start(t, w.Dir), name == "chromium"}.testAll(t)
+		})
+	}
+}
+
+func (p tab) testAll(t *testing.T) {
+	t.Run("long names", p.testLongNames)
+	t.Run("threads and processes", p.testThreads)
+	t.Run("the clock of perf", p.testForeignClock)
+	t.Run("keys, and going back", p.testGoingBack)
+	t.Run("selections", p.testSelections)
+	t.Run("small callees", p.testSmallCallees)
+	t.Run("search", p.testSearch)
+	t.Run("details", p.testDetails)
+	t.Run("theme", p.testTheme)
 	t.Run("text stays text", p.testText)
 	t.Run("timeline", p.testTimeline)
 	t.Run("table, flame graph and search", p.testTable)
-	t.Run("a large trace", p.testLarge)
+	if p.scripted {
+		t.Run("a large trace", p.testLarge)
+	}
 	t.Run("samples", func(t *testing.T) {
 		p.show(t, outputtest.Script("1 10 sample a <main\n2 10 sample a <main\n3 10 sample b <main\n4 10 sample main"))
-		equal(t, "rows", [][]string{{"aapp", "2", "50.0%", "50.0%"}, {"mainapp", "1", "25.0%", "100.0%"}, {"bapp", "1", "25.0%", "25.0%"}}, p.cells("#functions"))
+		equal(t, "rows", [][]string{{"a\napp", "2", "50.0%", "50.0%"}, {"main\napp", "1", "25.0%", "100.0%"}, {"b\napp", "1", "25.0%", "25.0%"}}, p.cells("#functions"))
 	})
 	t.Run("periods", func(t *testing.T) {
 		p.show(t, uneven())
-		equal(t, "the first row", []string{"burstapp", "1", "98.0%", "98.0%"}, p.cells("#functions")[0])
+		equal(t, "the first row", []string{"burst\napp", "1", "98.0%", "98.0%"}, p.cells("#functions")[0])
 		var width string
 		p.Eval(`[...document.querySelectorAll('#frames button')].find((frame) => frame.innerText === 'burst').style.width`, &width)
 		equal(t, "its frame", "98%", width)
@@ -77,7 +110,7 @@ func (p tab) testText(t *testing.T) {
 	p.show(t, awkward())
 	testprog.Contains(t, p.Text("h1"), nastyShown)
 	testprog.Contains(t, p.Text("#functions"), nastyShown)
-	testprog.Contains(t, p.Text("#frames"), nastyShown)
+	testprog.Contains(t, p.frame("</script>"), nastyShown)
 	var grey []string
 	p.Eval(`[...document.querySelectorAll('#frames .between:not(.root)')].map((frame) => frame.innerText)`, &grey)
 	equal(t, "frames that are only in stacks", []string{"main", "route"}, grey)
@@ -87,15 +120,6 @@ func (p tab) testText(t *testing.T) {
 	var elements int
 	p.Eval(`document.querySelectorAll('script, img').length`, &elements)
 	equal(t, "scripts and images", 2, elements)
-
-	background := func() (colour string) {
-		p.Eval(`getComputedStyle(document.body).backgroundColor`, &colour)
-		return colour
-	}
-	light := background()
-	if p.Click("#theme"); background() == light {
-		t.Error("the theme did not change")
-	}
 }
 
 func (p tab) testTimeline(t *testing.T) {
@@ -118,9 +142,9 @@ func (p tab) testTimeline(t *testing.T) {
 	equal(t, "the range", whole, p.Text("#range"))
 	p.Press("+")
 	testprog.Contains(t, p.Text("#range"), "434us in view")
-	p.Call("Input.dispatchMouseEvent", outputtest.Params{"type": "mouseWheel", "x": at.X, "y": at.Y, "deltaX": 0, "deltaY": -240}, nil)
+	p.Wheel(at, -240)
 	var changed bool
-	p.Eval(`new Promise((done) => setInterval(() => byID('range').innerText.startsWith('217us') && done(true), 10))`, &changed)
+	p.Eval(`new Promise((done) => setInterval(() => document.getElementById('range').innerText.startsWith('217us') && done(true), 10))`, &changed)
 }
 
 func (p tab) testTable(t *testing.T) {

@@ -1,5 +1,5 @@
 // Package outputtest is for tests only. It makes events whose true nesting is
-// known, and drives a page in Chromium.
+// known, and drives a page in Chromium or Firefox.
 package outputtest
 
 import (

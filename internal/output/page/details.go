@@ -1,6 +1,9 @@
 package page
 
 import (
+	"strings"
+	"time"
+
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -10,7 +13,8 @@ import (
 )
 
 const (
-	maxValueBytes = 2000 // for all of a call's values
+	maxValueBytes = 2000 // for all of a call's values; each gets its share
+	minValueBytes = 100
 	maxStackNodes = 200_000
 	stackBudget   = 2 << 20
 )
@@ -20,6 +24,8 @@ type record struct {
 	start, end event.Time
 	thread     calls.Key
 	comm       string
+	tid        int32
+	self       time.Duration
 	function   *calls.Function
 	// values has a line for each value: its name, a tab, and its text.
 	values string
@@ -42,10 +48,15 @@ type details struct {
 func (d *details) record(c *calls.Call) record {
 	r := brief(c)
 	b, data := d.scratch[:0], c.Data
+	share := max(minValueBytes, maxValueBytes/max(1, len(c.Schema.Fields)))
 	for _, f := range c.Schema.Fields {
 		var v value.Value
 		if v, data = value.Next(data); v.Kind != value.Absent {
-			b = append(v.AppendText(append(text.AppendSafe(b, f.Name), '\t')), '\n')
+			start := len(b)
+			if b = v.AppendText(append(text.AppendSafe(b, f.Name), '\t')); len(b)-start > share {
+				b = append(b[:start], strings.ToValidUTF8(string(b[start:start+share]), "")+"…"...)
+			}
+			b = append(b, '\n')
 		}
 	}
 	if c.Stack != nil {
@@ -54,16 +65,21 @@ func (d *details) record(c *calls.Call) record {
 			b = append(text.AppendSafe(append(b, "stack ends early\t"...), c.Stack.Cut), '\n')
 		}
 	}
-	d.scratch, r.values = b, cut(string(b), maxValueBytes)
+	d.scratch, r.values = b, string(b)
 	return r
 }
 
 // brief is a record with no values or stack.
 func brief(c *calls.Call) record {
 	return record{
-		start: c.Start, end: c.End, thread: c.Thread.Key(), comm: c.Thread.Comm, function: c.Function,
+		start: c.Start, end: c.End, thread: c.Thread.Key(), comm: c.Thread.Comm, tid: c.Thread.TID, self: c.Self, function: c.Function,
 		stack: -1, depth: int16(min(c.Depth, maxLevels)), ending: c.Ending,
 	}
+}
+
+// threadName is as report prints it.
+func (r *record) threadName() string {
+	return cut(string(line.AppendThread(nil, &event.Event{PID: r.thread.PID, TID: r.tid, Goroutine: r.thread.Goroutine, Comm: r.comm})), maxTextBytes)
 }
 
 // treeData holds a tree as columns. A parent comes before its children.
@@ -74,7 +90,10 @@ type treeData struct {
 	Count  []uint64  `json:"count,omitempty"`  // with all that is inside
 	Weight []float64 `json:"weight,omitempty"` // Count, weighted by the samples' periods
 	Time   []int64   `json:"time,omitempty"`
-	Traced []int     `json:"traced,omitempty"` // 1 for a path at which events end, and else 0
+	// These are the parts of Time and Weight that are in no longer path.
+	OwnTime   []int64   `json:"ownTime,omitempty"`
+	OwnWeight []float64 `json:"ownWeight,omitempty"`
+	Traced    []int     `json:"traced,omitempty"` // 1 for a path at which events end, and else 0
 }
 
 // show adds a stack to the page, and returns its innermost node there, or -1.
@@ -105,7 +124,7 @@ func (d *details) frame(frame int32) int {
 	id, ok := d.frameIDs[frame]
 	if !ok {
 		f := &d.stacks.Frames[frame]
-		b := line.AppendSource(append([]byte(shorten(f.Name)), '\t'), f.File, f.Line)
+		b := line.AppendSource(append([]byte(cut(text.Safe(f.Name), maxNameBytes)), '\t'), f.File, f.Line)
 		if f.File == "" {
 			b = append(b, shorten(line.Base(f.Object))...)
 		}
@@ -117,18 +136,4 @@ func (d *details) frame(frame int32) int {
 		d.size += jsonSize(string(b))
 	}
 	return id
-}
-
-// jsonSize is the most bytes that escaped text takes in the page.
-func jsonSize(s string) int {
-	size := len(s) + 3
-	for i := range len(s) {
-		switch s[i] {
-		case '<', '>', '&':
-			size += 5
-		case '"', '\\', '\t', '\n':
-			size++
-		}
-	}
-	return size
 }

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"html"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +37,7 @@ const (
 	maxPaths     = 1 << 18
 	maxGaps      = 1000
 	maxMappings  = 3000
-	maxNameBytes = 400
+	maxNoteBytes = 2000
 )
 
 // Mapping is a range of a process's addresses, over the time that it was mapped.
@@ -53,6 +54,8 @@ type Options struct {
 	Slower time.Duration
 	// Selection describes the events that were left out before they got here.
 	Selection string
+	// From leaves out the events before it.
+	From *event.Time
 	// Mappings is called once, after the last event.
 	Mappings func() []Mapping
 }
@@ -64,13 +67,15 @@ type page struct {
 
 	nester    calls.Nester
 	table     *stats.Table
-	flame     *paths.Tree
+	flame     *flame
 	timeline  timeline
 	functions []*function // by ID
 	details   details
 
 	started     bool
 	origin, end event.Time
+	first, last event.Time // of the calls that are shown
+	early       int        // of those, how many began before From
 	events      uint64
 	missing     uint64 // values that could not be read
 	gaps        calls.Gaps
@@ -81,19 +86,22 @@ type page struct {
 
 // New returns a writer that writes the page to w when it is closed.
 func New(w io.Writer, info *event.Info, o Options) event.Writer {
-	p := &page{Options: o, w: w, info: info, flame: paths.NewTree(false, maxPaths), started: info.Format == "sonde"}
+	p := &page{Options: o, w: w, info: info, flame: newFlame(o.Slower > 0), first: math.MaxInt64, started: info.Format == "sonde"}
 	p.nester = calls.Nester{Visitor: p, Slower: o.Slower}
 	p.table = stats.NewTable(&p.nester.Functions)
 	p.details.stacks = paths.NewTree(true, maxStackNodes)
 	p.timeline = newTimeline(&p.details)
+	if o.From != nil {
+		return &fromFilter{p, new(calls.Nester)}
+	}
 	return p
 }
 
 func (p *page) Write(e *event.Event) error {
 	switch {
 	case e.Kind == event.Note:
-		if len(p.notes) < maxNotes && !slices.Contains(p.notes, shorten(e.Text)) {
-			p.notes = append(p.notes, shorten(e.Text))
+		if note := cut(text.Safe(e.Text), maxNoteBytes); len(p.notes) < maxNotes && !slices.Contains(p.notes, note) {
+			p.notes = append(p.notes, note)
 		}
 		return nil
 	case e.Kind == event.Lost:
@@ -106,7 +114,7 @@ func (p *page) Write(e *event.Event) error {
 			p.started, p.origin = true, e.Time-event.Time(e.Duration)
 			p.timeline.origin = p.origin
 		}
-		if line.Shown(e) {
+		if line.Shown(e) && (p.Slower <= 0 || e.Duration > p.Slower) {
 			p.events++
 		}
 	}
@@ -118,6 +126,14 @@ func (p *page) Write(e *event.Event) error {
 func (p *page) Open(c *calls.Call) { p.flame.Open(c) }
 
 func (p *page) Finish(c *calls.Call) {
+	if p.From != nil && c.Start < *p.From {
+		if !c.Counted() { // It only holds those inside it.
+			p.flame.Finish(c)
+			return
+		}
+		p.early++
+	}
+	p.first, p.last = min(p.first, c.Start), max(p.last, c.End)
 	p.table.Finish(c)
 	p.flame.Finish(c)
 	p.timeline.add(c)
@@ -127,7 +143,7 @@ func (p *page) Finish(c *calls.Call) {
 			p.missing++
 		}
 	}
-	if c.Ending == calls.Returned {
+	if c.Timed() {
 		p.function(c.Function).add(c, &p.details)
 	}
 }
@@ -139,6 +155,7 @@ type data struct {
 	Facts     [][2]string   `json:"facts"`
 	Origin    string        `json:"origin"` // too large for a JavaScript number
 	Duration  int64         `json:"duration"`
+	Selected  int64         `json:"selected"` // the duration of what the page shows
 	Events    uint64        `json:"events"`
 	Lost      string        `json:"lost"`
 	Missing   uint64        `json:"missing"`
@@ -161,6 +178,8 @@ type mappingRow struct {
 	BuildID string `json:"buildID"`
 	From    int64  `json:"from"`
 	To      *int64 `json:"to"`
+	// Times has the same two as `sonde maps` prints them: they may lie further from the origin than a JavaScript number is exact.
+	Times [2]string `json:"times"`
 }
 
 func (p *page) Close() error {
@@ -170,6 +189,15 @@ func (p *page) Close() error {
 		Title: shorten(strings.Join(p.info.Command, " ")), Facts: p.facts(),
 		Origin: strconv.FormatInt(int64(p.origin), 10), Duration: int64(max(0, p.end-p.origin)),
 		Events: p.events, Lost: grouped(p.gaps.Lost), Missing: p.missing, Warnings: p.warnings(),
+	}
+	if d.Selected = d.Duration; p.Selection != "" {
+		if p.From != nil {
+			p.first = max(p.first, *p.From)
+		}
+		d.Selected = int64(max(p.first, p.last) - p.first)
+	}
+	if p.early > 0 {
+		p.leaveOut("%s of the calls began before --from. Their whole durations count, and their time before it counts as self time.", p.early)
 	}
 	if d.Title == "" {
 		d.Title = p.info.Format + " trace"
@@ -186,13 +214,16 @@ func (p *page) Close() error {
 	for _, t := range p.gapTimes {
 		d.Gaps = append(d.Gaps, int64(t-p.origin))
 	}
-	d.Functions = p.functionRows()
+	d.Functions = p.functionRows(&names)
 	d.Timeline = p.timeline.data(&names, p.leaveOut)
 	d.Stacks = p.details.shown
-	d.Flame = p.flameData(&names)
+	d.Flame = p.flame.data(&names, p.leaveOut)
 	d.Mappings = p.mappingRows()
 	if p.details.stacks.Shortened {
 		p.leaveOut("There are too many different stacks to keep, so some calls show only part of theirs.")
+	}
+	if names.cut > 0 {
+		p.leaveOut("%s very long names lack their middle, which the search does not see.", names.cut)
 	}
 	d.Names, d.LeftOut = names.list, p.leftOut
 	return render(p.w, &d)
@@ -252,47 +283,13 @@ func (p *page) mappingRows() []mappingRow {
 	for i, m := range all {
 		rows[i] = mappingRow{
 			PID: m.PID, Range: fmt.Sprintf("%x-%x", m.Start, m.End), Path: shorten(m.Path),
-			BuildID: shorten(m.BuildID.String()), From: int64(max(0, m.From-p.origin)),
+			BuildID: shorten(m.BuildID.String()), From: int64(m.From - p.origin), Times: [2]string{string(line.AppendTime(nil, m.From)), "-"},
 		}
 		if m.Ended {
-			rows[i].To = new(int64(max(0, m.To-p.origin)))
+			rows[i].To, rows[i].Times[1] = new(int64(m.To-p.origin)), string(line.AppendTime(nil, m.To))
 		}
 	}
 	return rows
-}
-
-// shorten escapes a name and bounds its length.
-func shorten(s string) string { return cut(text.Safe(s), maxNameBytes) }
-
-func cut(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	return strings.ToValidUTF8(s[:limit], "") + "…"
-}
-
-// nameTable numbers the names that the timeline and the flame graph use.
-type nameTable struct {
-	list []string
-	ids  map[string]int
-	size int
-}
-
-func (t *nameTable) id(name string) int {
-	const budget, shortest = 1 << 20, 40
-	id, ok := t.ids[name]
-	if !ok {
-		if t.ids == nil {
-			t.ids = map[string]int{}
-		}
-		id = len(t.list)
-		shown := shorten(name)
-		if t.size += jsonSize(shown); t.size > budget {
-			shown = cut(shown, shortest)
-		}
-		t.ids[name], t.list = id, append(t.list, shown)
-	}
-	return id
 }
 
 //go:embed assets
@@ -314,7 +311,7 @@ func render(w io.Writer, d *data) error {
 	if err != nil {
 		return err
 	}
-	script := asset("common.js", "lanes.js", "paint.js", "timeline.js", "flame.js", "tables.js", "main.js")
+	script := asset("common.js", "names.js", "search.js", "lanes.js", "paint.js", "timeline.js", "flame.js", "tables.js", "main.js")
 	hash := sha256.Sum256([]byte(script))
 	_, err = strings.NewReplacer(
 		"{{title}}", html.EscapeString(d.Title), "{{style}}", asset("page.css"), "{{data}}", string(encoded),

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -15,8 +14,8 @@ const (
 	// Budgets, in bytes of the page.
 	spanBudget    = 4 << 20
 	instantBudget = 1 << 20
-	recordSize    = 36
-	laneSize      = 70
+	recordSize    = 50
+	laneSize      = 90
 )
 
 // timeline chooses the calls that are drawn one by one.
@@ -85,7 +84,7 @@ func (t *timeline) trim(p *pool) {
 			lanes[r.thread], p.size = true, p.size+laneSize
 		}
 		if !named[r.function] {
-			named[r.function], p.size = true, p.size+min(jsonSize(r.function.Label), maxNameBytes)
+			named[r.function], p.size = true, p.size+min(jsonSize(r.function.Label), shortNameBytes)
 		}
 		if p.size > p.budget {
 			p.floor = r.rank
@@ -106,10 +105,12 @@ type timelineData struct {
 
 // lane is a thread or a goroutine.
 type lane struct {
-	Name string `json:"name"`
-	PID  int32  `json:"pid"`
-	// Calls has six numbers for each call, in order of start: the time since the
-	// previous start, the duration, the depth, the name, the ending and the stack.
+	Name      string `json:"name"`
+	PID       int32  `json:"pid"`
+	Goroutine uint64 `json:"goroutine,omitempty"`
+	// Calls has nine numbers for each call, in order of start: the time since the
+	// previous start, the duration, the depth, the name, the ending, the stack, the
+	// self time, and the name and ID that its thread had.
 	Calls  []int64  `json:"calls"`
 	Values []string `json:"values"`
 	// Blocks has five numbers for each block: its depth, its place on the time
@@ -119,11 +120,9 @@ type lane struct {
 	previous event.Time
 }
 
+// laneName names a goroutine after its process, since it moves between threads.
 func laneName(key calls.Key, comm string) string {
-	if key.Goroutine != 0 {
-		return shorten(comm) + " g" + strconv.FormatUint(key.Goroutine, 10)
-	}
-	return shorten(comm) + "/" + strconv.Itoa(int(key.TID))
+	return (&record{thread: key, comm: comm, tid: key.TID}).threadName()
 }
 
 func (t *timeline) data(names *nameTable, leaveOut func(string, ...int)) timelineData {
@@ -133,7 +132,7 @@ func (t *timeline) data(names *nameTable, leaveOut func(string, ...int)) timelin
 	lanes := map[calls.Key]*lane{}
 	laneOf := func(key calls.Key, comm string) *lane {
 		if lanes[key] == nil {
-			lanes[key] = &lane{PID: key.PID, previous: t.origin}
+			lanes[key] = &lane{PID: key.PID, Goroutine: key.Goroutine, previous: t.origin}
 		}
 		lanes[key].Name = laneName(key, comm)
 		return lanes[key]
@@ -149,7 +148,8 @@ func (t *timeline) data(names *nameTable, leaveOut func(string, ...int)) timelin
 	for _, r := range records {
 		l := laneOf(r.thread, r.comm)
 		l.Calls = append(l.Calls, int64(r.start-l.previous), int64(r.end-r.start), int64(r.depth),
-			int64(names.id(r.function.Label)), int64(r.ending), int64(t.details.show(r.stack)))
+			int64(names.id(r.function.Label)), int64(r.ending), int64(t.details.show(r.stack)),
+			int64(r.self), int64(names.id(r.comm)), int64(r.tid))
 		l.Values, l.previous = append(l.Values, r.values), r.start
 	}
 	d := timelineData{BlockWidth: t.blocks.width()}

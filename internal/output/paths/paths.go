@@ -76,7 +76,7 @@ func NewTree(detailed bool, maxNodes int) *Tree {
 }
 
 // Open notes the path of a call, for those inside it.
-func (t *Tree) Open(c *calls.Call) { c.Slot = int(t.node(c)) }
+func (t *Tree) Open(c *calls.Call) { c.Slot = int(t.Node(c)) }
 
 // Finish adds a call to its path. The time of a sample is its period, if the
 // event that was sampled is a clock.
@@ -84,7 +84,7 @@ func (t *Tree) Finish(c *calls.Call) {
 	if !c.Counted() {
 		return
 	}
-	id := t.node(c)
+	id := t.Node(c)
 	t.Nodes[id].Count++
 	t.Nodes[id].Weight += c.Weight()
 	if c.Stack != nil && c.Stack.Cut != "" {
@@ -96,7 +96,8 @@ func (t *Tree) Finish(c *calls.Call) {
 	}
 }
 
-func (t *Tree) node(c *calls.Call) int32 {
+// Node returns the index of a call's path.
+func (t *Tree) Node(c *calls.Call) int32 {
 	f := t.function(c)
 	parent := f.root
 	if c.Stack != nil && len(c.Stack.Frames) > 0 {

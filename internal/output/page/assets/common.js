@@ -3,18 +3,19 @@
 // Text from the trace only ever becomes a text node.
 
 /**
- * @typedef {{parent: ?number[], name: ?number[], frames?: string[], count?: number[], weight?: number[], time?: number[], traced?: number[]}} Tree
- * @typedef {{start: number, duration: number, thread: string, values: string, stack: number}} SlowCall
- * @typedef {{name: string, place: string, sampled?: string, calls: number, period?: number, within?: number, unwound?: number,
+ * @typedef {{parent: ?number[], name: ?number[], frames?: string[], count?: number[], weight?: number[], time?: number[],
+ *   ownWeight?: number[], ownTime?: number[], traced?: number[]}} Tree
+ * @typedef {{start: number, duration: number, self: number, ending: number, pid: number, thread: string, values: string, stack: number}} SlowCall
+ * @typedef {{name: string, file: string, place: string, sampled?: string, calls: number, period?: number, within?: number, unwound?: number,
  *   unfinished?: number, total?: number, self?: number, p50?: number, p99?: number, max?: number,
  *   firstBucket?: number, buckets?: number[], slowest?: SlowCall[]}} FunctionRow
- * @typedef {{pid: number, range: string, path: string, buildID: string, from: number, to: ?number}} MappingRow
- * @typedef {{name: string, pid: number, calls: ?number[], values: ?string[], blocks: ?number[]}} PackedLane
+ * @typedef {{pid: number, range: string, path: string, buildID: string, from: number, to: ?number, times: string[]}} MappingRow
+ * @typedef {{name: string, pid: number, goroutine?: number, calls: ?number[], values: ?string[], blocks: ?number[]}} PackedLane
  */
 
 /**
  * Times are nanoseconds from origin. An empty list may be null.
- * @type {{title: string, facts: ?string[][], origin: string, duration: number, events: number, lost: string,
+ * @type {{title: string, facts: ?string[][], origin: string, duration: number, selected: number, events: number, lost: string,
  *   missing: number, probes: ?string[], gaps: ?number[], warnings: ?string[], leftOut: ?string[],
  *   names: ?string[], functions: ?FunctionRow[],
  *   timeline: {lanes: ?PackedLane[], blockWidth: number}, stacks: Tree, flame: Tree, mappings: MappingRow[]}}
@@ -22,14 +23,7 @@
 const data = JSON.parse(byID('data').textContent);
 const names = data.names ?? [];
 const functions = data.functions ?? [];
-
-/** The search text, in lower case. */
-let query = '';
-
-/** @param {string} text */
-function matches(text) {
-  return text.toLowerCase().includes(query);
-}
+for (const f of functions) f.name = names[f.name];
 
 /** @param {string} id */
 function byID(id) {
@@ -83,11 +77,11 @@ function formatDuration(ns) {
   return (Math.floor((ns + 5) / 10) / 10 ** decimals).toFixed(decimals) + UNITS[Math.floor((dropped + 2) / 3)];
 }
 
-/** Gives a time in seconds, as the text output and --from have it. @param {number} ns */
-function formatTime(ns) {
+/** Gives a time in seconds, as the text output and --from have it. @param {number} ns @param {number} [decimals] */
+function formatTime(ns, decimals = 6) {
   const time = BigInt(data.origin) + BigInt(Math.floor(ns));
-  const digits = String((time < 0n ? -time : time) / 1000n).padStart(7, '0');
-  return `${time < 0n ? '-' : ''}${digits.slice(0, -6)}.${digits.slice(-6)}`;
+  const digits = String(time < 0n ? -time : time).padStart(10, '0');
+  return `${time < 0n ? '-' : ''}${digits.slice(0, -9)}.${digits.slice(-9).slice(0, decimals)}`;
 }
 
 /** Splits lines of "name<tab>text". @param {string} values */
@@ -129,7 +123,7 @@ function showTip(event, text) {
   const tip = byID('tip');
   tip.hidden = !text;
   if (!text) return;
-  tip.textContent = text.length > 600 ? `${text.slice(0, 600)}…` : text;
+  tip.textContent = text.split('\n').map((line) => fit(line, 300)).join('\n');
   tip.style.left = '0';
   const below = event.clientY + 18 + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(4, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;

@@ -2,14 +2,14 @@
 
 /**
  * @typedef {{start: number, end: number, name: number, ending: number, stack: number, values: string,
- *   parent: ?Call, row: Row, index: number}} Call
+ *   self: number, thread: string, pid: number, parent: ?Call, row: Row, index: number}} Call
  * @typedef {{start: number, end: number, count: number, busy: number, name: number}} Block
  * @typedef {{lane: Lane, top: number, calls: Call[], blocks: Block[], index: number}} Row
  * @typedef {{name: string, pid: number, top: number, height: number, rows: Row[]}} Lane
  */
 
-const ROW = 19, LANE_PADDING = 5;
-const INSTANT = 0, RETURNED = 1;
+const ROW = 19, LANE_PADDING = 5, MAX_ROWS = 200;
+const INSTANT = 0, RETURNED = 1, UNWOUND = 2, UNFINISHED = 3;
 
 /** @param {PackedLane} packed @param {number} top @returns {Lane} */
 function unpackLane(packed, top) {
@@ -20,15 +20,18 @@ function unpackLane(packed, top) {
     }
     return lane.rows[depth];
   };
-  const numbers = packed.calls ?? [], open = [];
-  for (let i = 0, start = 0; i < numbers.length; i += 6) {
-    start += numbers[i];
-    while (open.length && open.at(-1).end <= start) open.pop();
-    // A call whose start was not recorded does not count in the depth of those inside it.
-    const row = rowAt(Math.max(numbers[i + 2], open.length));
+  const numbers = packed.calls ?? [], open = [], goroutine = packed.goroutine ? ` g${packed.goroutine}` : '';
+  for (let i = 0, start = 0; i < numbers.length; i += 9) {
+    const [gap, duration, depth, name, ending, stack, self, comm, tid] = numbers.slice(i, i + 9);
+    const end = (start += gap) + duration;
+    while (open.length && (open.at(-1).end <= start || open.at(-1).end < end)) open.pop();
+    // A call whose start was not recorded does not count in the depth of those inside it, and spans can overlap.
+    let level = Math.max(depth, open.length);
+    while (level < MAX_ROWS && rowAt(level).calls.at(-1)?.end > start) level++;
+    const row = rowAt(level), thread = `${names[comm] && `${names[comm]}/`}${tid || packed.pid}${goroutine}`;
     const call = {
-      start, end: start + numbers[i + 1], name: numbers[i + 3], ending: numbers[i + 4], stack: numbers[i + 5],
-      values: packed.values[i / 6], parent: open.at(-1) ?? null, row, index: row.calls.length,
+      start, end, name, ending, stack, self, thread, pid: packed.pid,
+      values: packed.values[i / 9], parent: open.at(-1) ?? null, row, index: row.calls.length,
     };
     row.calls.push(call);
     open.push(call);

@@ -1,10 +1,10 @@
-// The summary, the theme and the search, which tie the parts together.
+// The summary, the theme and the start, which ties the parts together.
 
 function showSummary() {
   const pair = (selector, key, text) => make(selector, make('dt', key), make('dd', text));
   byID('facts').append(...(data.facts ?? []).map(([key, text]) => pair('div', key, text)));
   byID('figures').append(
-    pair('div', 'Duration', formatDuration(data.duration)),
+    pair('div', 'Duration', formatDuration(data.selected)),
     pair('div', 'Events', formatCount(data.events)),
     pair(data.lost === '0' ? 'div' : 'div.warning', 'Lost', data.lost));
   if (data.missing) byID('figures').append(pair('div', 'Missing values', formatCount(data.missing)));
@@ -22,9 +22,19 @@ function showNotices(selector, notices) {
   if (lines.length) byID('notices').append(make(selector, ...lines));
 }
 
+/** Returns the theme that was chosen last, after saving a new one. @param {string} [chosen] */
+function savedTheme(chosen) {
+  try {
+    if (chosen) localStorage.setItem('sonde-theme', chosen);
+    return localStorage.getItem('sonde-theme');
+  } catch { // Storage can be turned off.
+    return null;
+  }
+}
+
 function main() {
   const dark = matchMedia('(prefers-color-scheme: dark)'), {dataset} = document.documentElement;
-  dataset.theme = dark.matches ? 'dark' : 'light';
+  dataset.theme = savedTheme() ?? (dark.matches ? 'dark' : 'light');
   showSummary();
   const timeline = new Timeline(), flame = new Flame(), tables = makeTables(timeline);
 
@@ -32,20 +42,15 @@ function main() {
     dataset.theme = on ? 'dark' : 'light';
     timeline.restyle();
   };
-  dark.onchange = () => setDark(dark.matches);
-  byID('theme').onclick = () => setDark(dataset.theme !== 'dark');
-
-  const search = byID('search');
-  search.oninput = () => {
-    query = search.value.trim().toLowerCase();
+  dark.onchange = () => savedTheme() || setDark(dark.matches);
+  byID('theme').onclick = () => {
+    setDark(dataset.theme !== 'dark');
+    savedTheme(dataset.theme);
+  };
+  new Search(timeline, () => {
     timeline.restyle();
     flame.draw();
     tables.forEach((table) => table.draw());
-  };
-  document.addEventListener('keydown', (event) => {
-    if (event.key !== '/' || event.target === search) return;
-    event.preventDefault();
-    search.focus();
   });
   performance.mark('ready');
 }

@@ -8,16 +8,21 @@ class Painter {
     this.canvas = canvas;
     this.pen = canvas.getContext('2d');
     this.restyle();
-    this.gutter = Math.min(180, 24 + 6.8 * lanes.reduce((most, lane) => Math.max(most, lane.name.length), 0));
+    this.gutter = Math.min(220, 24 + 6.8 * lanes.reduce((most, lane) => Math.max(most, lane.name.length), 0));
   }
 
   /** Reads the theme and the search. */
   restyle() {
     const style = getComputedStyle(document.documentElement);
-    const keys = ['card', 'sunken', 'rule', 'text', 'muted', 'warning', 'on-fill', 'saturation', 'lightness', 'mono'];
+    const keys = ['card', 'sunken', 'rule', 'text', 'muted', 'accent', 'warning', 'on-fill', 'saturation', 'lightness', 'mono'];
     const theme = this.theme = Object.fromEntries(keys.map((key) => [key, style.getPropertyValue(`--${key}`).trim()]));
-    this.lit = names.map(matches);
-    this.fills = names.map((name, i) => this.lit[i] ? `hsl(${hueOf(name)} ${theme.saturation} ${theme.lightness})` : theme.rule);
+    this.lit = names.map(functionMatches);
+    this.fills = names.map((name) => `hsl(${hueOf(name)} ${theme.saturation} ${theme.lightness})`);
+  }
+
+  /** Reports whether a call matches the search. @param {Call} call */
+  isLit(call) {
+    return this.lit[call.name] || matches(call.thread) || matches(call.row.lane.name);
   }
 
   /** @param {number} time */
@@ -53,7 +58,7 @@ class Painter {
     pen.globalAlpha = 1;
     for (const row of visible.flatMap((lane) => lane.rows)) {
       if (row.top + shift > 0 && row.top + shift < height) {
-        this.blocks(row.blocks, row.top + shift);
+        this.blocks(row, row.top + shift);
         this.calls(row.calls, row.top + shift);
       }
     }
@@ -63,7 +68,7 @@ class Painter {
     this.box(theme.card, 0, 0, this.gutter, height);
     for (const lane of visible) {
       const top = lane.top + shift, bottom = top + lane.height, middle = LANE_PADDING + ROW / 2;
-      this.label(theme.text, lane.name, 14, Math.min(Math.max(top, AXIS) + middle, bottom - middle), this.gutter - 18);
+      this.label(query && matches(lane.name) ? theme.accent : theme.text, lane.name, 14, Math.min(Math.max(top, AXIS) + middle, bottom - middle), this.gutter - 18);
       this.box(theme.rule, 0, bottom - 1, width, 1);
     }
     this.box(theme.sunken, 0, 0, width, AXIS);
@@ -74,15 +79,14 @@ class Painter {
     }
   }
 
-  /** Returns round times in view, each with its label. @returns {[number, string][]} */
+  /** Returns round times in view, each with a label that --from accepts. @returns {[number, string][]} */
   ticks() {
-    const least = 120 * this.perPixel, power = 10 ** Math.floor(Math.log10(least));
+    const least = (formatTime(this.view.to, 9).length + 5) * this.letter * this.perPixel, power = 10 ** Math.floor(Math.log10(least));
     const step = Math.max(1, power * [1, 2, 5, 10].find((factor) => factor * power >= least));
-    const unit = Math.min(3, Math.floor(Math.log10(Math.max(1, this.view.to)) / 3));
-    const decimals = Math.max(0, 3 * unit - Math.floor(Math.log10(step)));
+    const decimals = step < 1e3 ? 9 : step < 1e6 ? 6 : 3, offset = Number(BigInt(data.origin) % BigInt(Math.round(step)));
     const ticks = [];
-    for (let time = Math.ceil(this.view.from / step) * step; time < this.view.to; time += step) {
-      ticks.push([time, (time / 1000 ** unit).toFixed(decimals) + UNITS[unit]]);
+    for (let time = Math.ceil((this.view.from + offset) / step) * step - offset; time < this.view.to; time += step) {
+      ticks.push([time, formatTime(time, decimals)]);
     }
     return ticks;
   }
@@ -98,7 +102,7 @@ class Painter {
     const letters = Math.floor(room / this.letter);
     if (letters < 3) return;
     this.pen.fillStyle = fill;
-    this.pen.fillText(text.length > letters ? `${text.slice(0, letters - 1)}…` : text, x, y);
+    this.pen.fillText(fit(text, letters), x, y);
   }
 
   /** Returns where something starts and ends, kept near the canvas. @param {Call|Block} item */
@@ -106,12 +110,12 @@ class Painter {
     return [Math.max(this.gutter - 4, this.xOf(item.start)), Math.min(this.width + 4, this.xOf(item.end))];
   }
 
-  /** @param {Block[]} blocks @param {number} y */
-  blocks(blocks, y) {
-    for (const block of blocks) {
+  /** @param {Row} row @param {number} y */
+  blocks(row, y) {
+    for (const block of row.blocks) {
       const [left, right] = this.edges(block).map(Math.round);
       this.pen.globalAlpha = 0.25 + 0.003 * block.busy;
-      if (left < right) this.box(this.fills[block.name], left, y + 3, right - left, ROW - 7);
+      if (left < right) this.box(this.lit[block.name] || matches(row.lane.name) ? this.fills[block.name] : this.theme.rule, left, y + 3, right - left, ROW - 7);
     }
     this.pen.globalAlpha = 1;
   }
@@ -120,17 +124,22 @@ class Painter {
   calls(calls, y) {
     let painted = -Infinity, paintedLit = true;
     for (let i = firstWhere(calls.length, (j) => calls[j].end >= this.view.from); i < calls.length; i++) {
-      const call = calls[i], lit = this.lit[call.name];
+      const call = calls[i], lit = this.isLit(call), fill = lit ? this.fills[call.name] : this.theme.rule;
       if (call.start > this.view.to) break;
       const [left, right] = this.edges(call).map(Math.floor);
       if (right < painted && (paintedLit || !lit)) continue;
       [painted, paintedLit] = [Math.max(right, left + 1), lit];
+      if (query && lit && right - left < 4) { // A match must be seen, however short.
+        this.box(this.theme.accent, left - 1, y, 4, ROW - 1);
+        painted = left + 3;
+        continue;
+      }
       if (call.ending === INSTANT) {
-        this.box(this.fills[call.name], left - 1, y + 2, 3, ROW - 5);
+        this.box(fill, left - 1, y + 2, 3, ROW - 5);
         continue;
       }
       const width = right - left;
-      this.box(this.fills[call.name], left, y, width > 3 ? width - 1 : Math.max(1, width), ROW - 1);
+      this.box(fill, left, y, width > 3 ? width - 1 : Math.max(1, width), ROW - 1);
       if (call.ending > RETURNED) this.box(this.theme.warning, Math.max(left, right - 3), y, 2, ROW - 1);
       const x = Math.max(left, this.gutter) + 5;
       if (right - x > 20) this.caption(call, lit ? this.theme['on-fill'] : this.theme.muted, x, y + ROW / 2, right - x - 3);
@@ -144,7 +153,8 @@ class Painter {
     this.label(fill, name, x, y, room);
     if (room - taken < 8 * this.letter) return;
     this.pen.globalAlpha = 0.68;
-    this.label(fill, valuesOnOneLine(call.values), x + taken, y, room - taken);
+    const values = valuesOnOneLine(call.values), letters = Math.floor((room - taken) / this.letter);
+    this.label(fill, values.length > letters ? `${values.slice(0, letters - 1)}…` : values, x + taken, y, room - taken);
     this.pen.globalAlpha = 1;
   }
 

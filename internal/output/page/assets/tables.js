@@ -15,7 +15,7 @@ class Table {
    * @param {{text: (row: R) => string, sortedBy: string, caption?: string, open?: (row: R) => ?Node}} options
    */
   constructor(section, rows, columns, options) {
-    Object.assign(this, options, {rows, columns, limit: PAGE_ROWS, body: make('tbody'), more: make('button.more')});
+    Object.assign(this, options, {rows, columns, limit: PAGE_ROWS, opened: new Set(), body: make('tbody'), more: make('button.more')});
     this.headers = columns.map((column, i) => {
       const header = make(`th${column.style ?? ''}`, column.key ? make('button', column.title) : column.title);
       if (column.key) header.onclick = () => this.sort(i);
@@ -47,7 +47,7 @@ class Table {
 
   draw() {
     const found = this.rows.filter((row) => matches(this.text(row)));
-    this.body.replaceChildren(...found.slice(0, this.limit).map((row) => this.makeRow(row)));
+    this.body.replaceChildren(...found.slice(0, this.limit).flatMap((row) => this.makeRows(row)));
     if (!found.length) this.body.append(make('tr', this.acrossAll(make('td.left.empty', 'Nothing matches.'))));
     this.more.hidden = found.length <= this.limit;
     this.more.textContent = `Show more (${formatCount(this.limit)} of ${formatCount(found.length)})`;
@@ -58,20 +58,21 @@ class Table {
     return Object.assign(cell, {colSpan: this.columns.length});
   }
 
-  /** A row opens if it has a button. @param {R} row */
-  makeRow(row) {
+  /** A row opens if it has a button, and stays open through searching and sorting. @param {R} row */
+  makeRows(row) {
     const element = make('tr', ...this.columns.map((column) => make(`td${column.style ?? ''}`, ...column.cell(row))));
     const button = element.querySelector('button');
-    if (!button) return element;
+    if (!button) return [element];
+    const inside = () => make('tr.opened', this.acrossAll(make('td', this.open(row))));
     element.classList.add('opens');
-    button.ariaExpanded = 'false';
+    button.ariaExpanded = String(this.opened.has(row));
     element.onclick = () => {
-      const opening = button.ariaExpanded === 'false';
-      button.ariaExpanded = String(opening);
-      if (opening) element.after(make('tr.opened', this.acrossAll(make('td', this.open(row)))));
-      else element.nextSibling.remove();
+      if (this.opened.delete(row)) element.nextSibling.remove();
+      else element.after(inside());
+      button.ariaExpanded = String(button.ariaExpanded === 'false');
+      if (button.ariaExpanded === 'true') this.opened.add(row);
     };
-    return element;
+    return this.opened.has(row) ? [element, inside()] : [element];
   }
 }
 
@@ -83,10 +84,15 @@ function meter(from, to, whole) {
 
 /** @param {FunctionRow} f */
 function nameCell(f) {
-  const name = make(f.buckets ? 'button' : 'span', swatch(f.name), f.name);
+  const name = make(f.slowest ? 'button' : 'span', swatch(f.name), ...nameSpans(f.name));
   name.title = f.name;
   const flags = ['unwound', 'unfinished'].filter((key) => f[key]).map((key) => make('span.flag', `${formatCount(f[key])} ${key}`));
-  return [name, make('span.place', f.place), ...flags];
+  return [make('div.named', name, make('span.place', f.place), ...flags)];
+}
+
+/** @param {FunctionRow} f */
+function functionText(f) {
+  return `${f.name}\n${f.file}\n${f.place}`;
 }
 
 /** @type {Column<FunctionRow>} */
@@ -100,19 +106,21 @@ function bucketStart(index) {
 
 /** @param {FunctionRow} f @param {Timeline} timeline */
 function openFunction(f, timeline) {
-  const most = Math.max(...f.buckets), first = f.firstBucket ?? 0;
-  const bars = f.buckets.flatMap((count, i) => [
+  const buckets = f.buckets ?? [], most = Math.max(...buckets), first = f.firstBucket ?? 0;
+  const bars = buckets.flatMap((count, i) => [
     make('span.place', `${bucketStart(first + i)}..${bucketStart(first + i + 1)}`), make('span', formatCount(count)),
     styled(make('i'), {width: count ? `max(2px, ${formatShare(count, most)})` : '0'}),
   ]);
   const slowest = f.slowest.map((call) => {
     const button = make('button', make('b', formatDuration(call.duration)),
-      make('span.place', `${formatTime(call.start)} ${call.thread}`), make('span', valuesOnOneLine(call.values)));
+      make('span.place', `${formatTime(call.start)} ${call.thread}`),
+      make('span', call.ending > RETURNED && make('span.flag', call.ending === UNWOUND ? 'unwound' : 'unfinished'), ' ', valuesOnOneLine(call.values)));
     button.title = 'Show on the timeline';
     button.onclick = () => timeline.reveal(f.name, call);
     return button;
   });
-  return make('div', make('div', make('h3', 'Latency'), make('div.histogram', ...bars)),
+  return make('div', f.name.length > 60 && make('p.whole-name', f.name),
+    make('div', make('h3', 'Latency'), bars.length ? make('div.histogram', ...bars) : 'No call returned.'),
     make('div.slowest', make('h3', 'Slowest calls'), ...slowest));
 }
 
@@ -141,7 +149,7 @@ function callTable(called, timeline) {
       {title: `${bucketStart(first)} to ${bucketStart(end)}`, style: '.left', cell: (f) => [Boolean(f.buckets) && spark(f)]});
   }
   return new Table(byID('functions'), called, columns,
-    {text: (f) => f.name, sortedBy: anyTime ? 'Total' : 'Calls', open: (f) => openFunction(f, timeline)});
+    {text: functionText, sortedBy: anyTime ? 'Total' : 'Calls', open: (f) => openFunction(f, timeline)});
 }
 
 /** @param {string} event */
@@ -150,7 +158,7 @@ function sampleTable(event) {
   const share = (title, key) => ({title, key: (f) => f[key] ?? 0, cell: (f) => [formatShare(f[key] ?? 0, all), meter(0, f[key], all)]});
   const columns = [NAME_COLUMN, {title: 'Samples', key: (f) => f.calls, cell: (f) => [formatCount(f.calls)]},
     share('Self', 'period'), share('Total', 'within')];
-  return new Table(byID('functions'), sampled, columns, {text: (f) => f.name, sortedBy: 'Self', caption: `${event}: ${plural(sum('calls'), 'sample')}, weighted by their periods`});
+  return new Table(byID('functions'), sampled, columns, {text: functionText, sortedBy: 'Self', caption: `${event}: ${plural(sum('calls'), 'sample')}, weighted by their periods`});
 }
 
 function mappingTable() {
@@ -165,9 +173,9 @@ function mappingTable() {
     {title: 'Object', style: '.wide', key: (m) => m.path, cell: object},
     plain('Addresses', (m) => m.range.padStart(33), (m) => m.range),
     {title: 'Build ID', style: '.left', key: (m) => m.buildID, cell: buildID},
-    plain('From', (m) => m.from, (m) => formatTime(m.from)),
-    plain('To', (m) => m.to ?? Infinity, (m) => m.to === null ? '-' : formatTime(m.to)),
-    {title: 'Mapped', style: '.left', cell: (m) => [meter(m.from, m.to ?? data.duration, data.duration)]},
+    plain('From', (m) => m.from, (m) => m.times[0]),
+    plain('To', (m) => m.to ?? Infinity, (m) => m.times[1]),
+    {title: 'Mapped', style: '.left', cell: (m) => [meter(Math.max(0, m.from), Math.max(0, m.to ?? data.duration), data.duration)]},
   ], {text: (m) => `${m.path} ${m.buildID} ${m.range} ${m.pid}`, sortedBy: 'From'});
 }
 
@@ -179,6 +187,6 @@ function makeTables(timeline) {
   if (data.mappings.length) tables.push(mappingTable());
   else byID('mappings').append(make('p.empty', 'The trace has no mappings.'));
   if (!functions.length) byID('functions').append(make('p.empty', 'The trace has no events.'));
-  byID('functions').querySelector('.status').hidden = !called.some((f) => f.buckets);
+  byID('functions').querySelector('.status').hidden = !called.some((f) => f.slowest);
   return tables;
 }

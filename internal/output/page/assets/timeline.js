@@ -9,18 +9,20 @@ class Timeline {
     this.help = [...byID('details').children];
     /** @type {?Call} */
     this.selected = null;
+    /** The views that Escape goes back to. */
+    this.earlier = [];
     styled(byID('lanes-height'), {height: `${Math.max(250, AXIS + lanesHeight)}px`});
     this.show(this.whole.from, this.whole.to);
 
     new ResizeObserver(() => this.paint()).observe(this.frame);
     this.frame.addEventListener('scroll', () => this.paint());
-    this.frame.addEventListener('keydown', (event) => this.press(event));
+    document.addEventListener('keydown', (event) => this.press(event));
     this.canvas.addEventListener('wheel', (event) => this.wheel(event), {passive: false});
     this.canvas.addEventListener('dblclick', () => this.zoomTo(this.selected));
     this.followPointer();
     byID('zoom-in').onclick = () => this.zoom(0.5);
     byID('zoom-out').onclick = () => this.zoom(2);
-    byID('zoom-reset').onclick = () => this.show(this.whole.from, this.whole.to);
+    byID('zoom-reset').onclick = () => this.reset();
   }
 
   paint() {
@@ -59,7 +61,27 @@ class Timeline {
   zoomTo(call) {
     if (!call) return;
     const margin = (call.end - call.start) / 6 || (this.view.to - this.view.from) / 20;
+    const before = this.view;
     this.show(call.start - margin, call.end + margin);
+    if (this.view.from !== before.from || this.view.to !== before.to) this.earlier.push(before);
+  }
+
+  back() {
+    const before = this.earlier.pop();
+    if (before) this.show(before.from, before.to);
+    else this.select(null);
+  }
+
+  reset() {
+    this.earlier = [];
+    this.show(this.whole.from, this.whole.to);
+  }
+
+  /** @param {Call} call */
+  goTo(call) {
+    this.zoomTo(call);
+    this.select(call);
+    byID('timeline').scrollIntoView({block: 'nearest'});
   }
 
   /** Over the names, or with nothing to zoom out to, the wheel scrolls as usual. @param {WheelEvent} event */
@@ -106,17 +128,19 @@ class Timeline {
   describe(event) {
     const call = this.under(event, 'calls'), block = this.under(event, 'blocks');
     this.canvas.style.cursor = call ? 'pointer' : 'grab';
-    if (call) return `${names[call.name]}  ${lengthOf(call)}\n${valuesOnOneLine(call.values)}`;
+    if (call) return `${names[call.name]}  ${lengthOf(call)}${hasSelf(call) ? `, self ${formatDuration(call.self)}` : ''}\n${valuesOnOneLine(call.values)}`;
     return block ? `${formatCount(block.count)} not drawn one by one, such as ${names[block.name]}` : '';
   }
 
-  /** @param {KeyboardEvent} event */
+  /** Zooming and panning work anywhere on the page but in the search box. @param {KeyboardEvent} event */
   press(event) {
+    const elsewhere = event.target !== this.frame && (/^(Arrow|Enter)/.test(event.key) || event.target.matches('input'));
+    if (elsewhere || event.defaultPrevented) return;
     const zoomIn = () => this.zoom(0.5), zoomOut = () => this.zoom(2), step = this.frame.clientWidth / 6;
     const action = {
       '+': zoomIn, '=': zoomIn, 'w': zoomIn, '-': zoomOut, 's': zoomOut,
-      'a': () => this.pan(-step), 'd': () => this.pan(step), '0': () => this.show(this.whole.from, this.whole.to),
-      'enter': () => this.zoomTo(this.selected), 'escape': () => this.select(null),
+      'a': () => this.pan(-step), 'd': () => this.pan(step), '0': () => this.reset(),
+      'enter': () => this.zoomTo(this.selected), 'escape': () => this.back(),
       'arrowleft': () => this.move(-1, 0), 'arrowright': () => this.move(1, 0),
       'arrowup': () => this.move(0, -1), 'arrowdown': () => this.move(0, 1),
     }[event.key.toLowerCase()];
@@ -149,7 +173,7 @@ class Timeline {
   /** @param {?Call} call */
   select(call) {
     this.selected = call;
-    byID('details').replaceChildren(...call ? detailsOf(call, names[call.name], call.row.lane.name) : this.help);
+    byID('details').replaceChildren(...call ? detailsOf(call, names[call.name]) : this.help);
     if (call) {
       const lowest = call.row.top + ROW + LANE_PADDING + AXIS - this.frame.clientHeight;
       this.frame.scrollTop = Math.max(lowest, Math.min(this.frame.scrollTop, call.row.top - LANE_PADDING));
@@ -165,24 +189,32 @@ class Timeline {
       .find((c) => c && c.start === slow.start && c.end === end && names[c.name] === name);
     this.zoomTo({start: slow.start, end});
     this.select(call ?? null);
-    if (!call) byID('details').replaceChildren(...detailsOf({...slow, end, ending: RETURNED}, name, slow.thread));
+    if (!call) byID('details').replaceChildren(...detailsOf({...slow, end}, name));
     byID('timeline').scrollIntoView({block: 'nearest'});
     this.frame.focus({preventScroll: true});
   }
 }
 
 /** @param {Call} call */
-function lengthOf(call) {
-  const duration = formatDuration(call.end - call.start);
-  return ['', duration, `unwound within ${duration}`, `unfinished after ${duration}`, `its end was lost, within ${duration}`][call.ending];
+function hasSelf(call) {
+  return call.ending === RETURNED || call.ending === UNWOUND;
 }
 
-/** @param {Call} call @param {string} name @param {string} thread @returns {HTMLElement[]} */
-function detailsOf(call, name, thread) {
+/** @param {Call} call */
+function lengthOf(call) {
+  const duration = formatDuration(call.end - call.start);
+  return ['', duration, `unwound within ${duration}`, `unfinished after ${duration}`, `its end was lost, within ${duration}`,
+    'its start was lost', `continues after ${duration}`][call.ending];
+}
+
+/** @param {Call} call @param {string} name @returns {HTMLElement[]} */
+function detailsOf(call, name) {
   const pairs = (selector, list) => make(selector, ...list.flatMap(([key, text]) => [make('dt', key), make('dd', text ?? '')]));
-  const facts = [['Duration', lengthOf(call)], ['Start', formatTime(call.start)], ['Thread', thread]];
+  const facts = [['Duration', lengthOf(call)], ['Self', hasSelf(call) && formatDuration(call.self)], ['Start', formatTime(call.start)],
+    ['Thread', call.thread], ['Process', call.pid > 0 && String(call.pid)]];
   const parts = [make('p.name', swatch(name), name), pairs('dl', facts.filter(([, text]) => text))];
-  if (call.values) parts.push(make('h3', 'Values'), pairs('dl.values', parseValues(call.values)));
+  const values = parseValues(call.values).sort(([a], [b]) => b.startsWith('$retval') - a.startsWith('$retval'));
+  if (call.values) parts.push(make('h3', 'Values'), pairs('dl.values', values));
   const frames = [];
   for (let node = call.stack; node >= 0; node = data.stacks.parent[node]) {
     frames.push(data.stacks.frames[data.stacks.name[node]].split('\t'));
@@ -190,7 +222,7 @@ function detailsOf(call, name, thread) {
   const title = frames.length ? 'Stack' : 'Inside';
   for (let outer = frames.length ? null : call.parent; outer; outer = outer.parent) frames.push([names[outer.name], lengthOf(outer)]);
   if (frames.length) {
-    parts.push(make('h3', title), make('ol', ...frames.map(([frame, place]) => make('li', frame, make('span.place', place.trim())))));
+    parts.push(make('h3', title), make('ol', ...frames.map(([frame, place]) => make('li', fold(frame, 90), make('span.place', place.trim())))));
   }
   return parts;
 }
