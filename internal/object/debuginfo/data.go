@@ -41,6 +41,10 @@ type Config struct {
 	// one is accepted.
 	DWO func(compDir, name string, accept func(Source) bool)
 
+	// IsFragment, unless nil, reports whether a piece that was split off a function
+	// starts at an address.
+	IsFragment func(addr.Linked) bool
+
 	// Damaged is told the first damage that is found.
 	Damaged func(error)
 }

@@ -79,6 +79,10 @@ func (d DIE) EntryPC() (addr.Linked, bool) {
 			return 0, false
 		}
 		base = ranges[0].Start
+		// With basic-block sections, LLVM lists the entry's range anywhere.
+		if isFragment := d.u.file.config.IsFragment; len(ranges) > 1 && isFragment != nil && d.Tag() == dwarf.TagSubprogram && !d.u.ByGCC() {
+			base = ranges[max(0, slices.IndexFunc(ranges, func(r addr.Range) bool { return !isFragment(r.Start) }))].Start
+		}
 	}
 	offset, _ := entry.Uint()
 	return base + addr.Linked(offset), true

@@ -18,6 +18,8 @@ type sequenceIndex struct {
 	spans  spanSet     // a span's id indexes starts
 	starts []uint32    // for each sequence, its first mark; then the number of marks
 	marks  []lineState // every rowsPerMark-th row of each sequence
+	// folded has, for a sequence whose code the linker has merged with others', the one to use.
+	folded map[int]int
 }
 
 func (t *lineTable) indexSequences() {
@@ -36,6 +38,43 @@ func (t *lineTable) indexSequences() {
 			x.spans.add(addr.Range{Start: addr.Linked(start), End: addr.Linked(s.addr)}, len(x.starts)-2)
 		}
 	}
+	if x.spans.unordered {
+		t.findFolded()
+	}
+}
+
+// findFolded picks, of sequences that cover the same code, that of the function which
+// [Data.Frames] names there: the first that starts at or after its declaration.
+func (t *lineTable) findFolded() {
+	x, first := &t.index, map[addr.Linked]int{}
+	groups := map[addr.Linked][]int{}
+	for _, s := range x.spans.spans {
+		if id, seen := first[s.start]; !seen {
+			first[s.start] = int(s.id)
+		} else {
+			groups[s.start] = append(groups[s.start], id, int(s.id))
+		}
+	}
+	for start, ids := range groups {
+		u := t.u.file.UnitAt(start)
+		if u == nil || u.routineAt(start) == nil {
+			continue
+		}
+		declared := u.DIEAt(uint64(u.routineAt(start).off)).Decl()
+		distance := func(id int) uint32 {
+			if row := x.marks[x.starts[id]]; t.path(uint64(row.file)) == declared.File {
+				return row.line - uint32(declared.Line) // An earlier line wraps around.
+			}
+			return math.MaxUint32
+		}
+		best := slices.MinFunc(ids, func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
+		if x.folded == nil {
+			x.folded = map[int]int{}
+		}
+		for _, id := range ids {
+			x.folded[id] = best
+		}
+	}
 }
 
 // rowAt finds the last row at or before pc in the sequence that covers it.
@@ -48,6 +87,9 @@ func (t *lineTable) rowAt(pc addr.Linked, row *lineState) bool {
 	sequence, ok := x.spans.find(pc)
 	if !ok {
 		return false
+	}
+	if own, isFolded := x.folded[sequence]; isFolded {
+		sequence = own
 	}
 	*row = *x.markBefore(sequence, uint64(pc)+1)
 	t.run(row, rowsPerMark, uint64(pc))

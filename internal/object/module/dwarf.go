@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
@@ -57,6 +58,10 @@ func (m *Module) openDWARF() *debuginfo.Data {
 		Package:   func() debuginfo.Source { return sections(m.keep(m.locate.DWP(m.bin))) },
 		DWO: func(compDir, name string, accept func(debuginfo.Source) bool) {
 			m.keep(m.locate.DWO(m.bin, compDir, name, func(dwo *elffile.File) bool { return accept(sections(dwo)) }))
+		},
+		IsFragment: func(a addr.Linked) bool {
+			s, _ := m.SymbolFor(a)
+			return s.Addr == a && (strings.Contains(s.Name, ".__part.") || strings.HasSuffix(s.Name, ".cold") || strings.HasSuffix(s.Name, ".eh"))
 		},
 		Damaged: func(err error) {
 			m.note(fmt.Sprintf("the debug information in %s is damaged, so some names are missing: %v", f.Path, err))

@@ -17,14 +17,14 @@ func (t *Table) definition(declaration debuginfo.DIE) debuginfo.DIE {
 	if t.data == nil || declaration.Name() == "" {
 		return debuginfo.DIE{}
 	}
-	name := declaration.QualifiedName()
+	name := t.qualifiedName(declaration)
 	if found, ok := t.defined[name]; ok {
 		return found
 	}
 	var found debuginfo.DIE
 	compared := 0
 	for _, candidate := range t.data.Types(declaration.Name()) {
-		if keyword(candidate.Tag()) != keyword(declaration.Tag()) || candidate.QualifiedName() != name {
+		if keyword(candidate.Tag()) != keyword(declaration.Tag()) || t.qualifiedName(candidate) != name {
 			continue
 		}
 		if !found.Valid() {

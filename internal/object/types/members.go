@@ -2,6 +2,8 @@ package types
 
 import (
 	"debug/dwarf"
+	"encoding/binary"
+	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
@@ -39,6 +41,14 @@ func (d *Def) Members() []Member {
 			}
 		case dwarf.TagVariantPart:
 			d.variants = d.table.variants(child)
+		}
+	}
+	// gcc 12 does not say of an enum that it has the byte order of the numbers around it.
+	if slices.ContainsFunc(d.members, func(m Member) bool { return m.Type.BigEndian }) {
+		for i, m := range d.members {
+			if m.Bits > 0 || m.Type.Kind == Enum && !m.Type.BigEndian {
+				d.members[i].Type = m.Type.unsupported("byte order not certain")
+			}
 		}
 	}
 	return d.members
@@ -87,8 +97,9 @@ type Variants struct {
 type Arm struct {
 	Member
 	// When is the tag's value, unless the arm is the Default for every other value.
-	When    uint64
-	Default bool
+	// WhenHigh is the upper half of one of 128 bits.
+	When, WhenHigh uint64
+	Default        bool
 }
 
 // Variants returns the alternatives of a Rust enum, or nil for any other type.
@@ -109,12 +120,36 @@ func (t *Table) variants(part debuginfo.DIE) *Variants {
 		when := variant.Attr(dwarf.AttrDiscrValue)
 		for child := range variant.Children() {
 			if child.Tag() == dwarf.TagMember {
-				v.Arms = append(v.Arms, Arm{Member: t.member(child), When: lowWord(when), Default: !when.Valid()})
+				arm := Arm{Member: t.member(child), When: lowWord(when), Default: !when.Valid()}
+				if block := when.Block(); len(block) == 16 {
+					arm.WhenHigh = binary.LittleEndian.Uint64(block[8:])
+				}
+				if steps := maxInhabitedSteps; !arm.Default || isInhabited(arm.Type, &steps) {
+					v.Arms = append(v.Arms, arm)
+				}
 				break
 			}
 		}
 	}
 	return v
+}
+
+const maxInhabitedSteps = 500
+
+// isInhabited reports whether a Rust type can have a value. rustc lists a variant that
+// cannot, such as the Err of a Result<T, Infallible>, as if it were the default.
+func isInhabited(t *Type, steps *int) bool {
+	switch *steps--; {
+	case *steps < 0:
+		return true
+	case t.Name == "!", t.Kind == Enum && len(t.Enumerators()) == 0:
+		return false
+	case t.Kind == Array:
+		return t.Count == 0 || isInhabited(t.Elem(), steps)
+	case t.Variants() != nil:
+		return slices.ContainsFunc(t.Variants().Arms, func(a Arm) bool { return isInhabited(a.Type, steps) })
+	}
+	return t.Kind != Struct || !slices.ContainsFunc(t.Members(), func(m Member) bool { return !isInhabited(m.Type, steps) })
 }
 
 // lowWord returns a constant, or the low 64 bits of one that is written as a block.

@@ -25,7 +25,7 @@ func (t *Type) spell(declarator string, depth int) string {
 	case strings.HasPrefix(die.Name(), ".param"): // a type parameter of Go
 		return t.table.Of(die.Type()).spell(declarator, depth+1)
 	case die.Name() != "":
-		return join(spellName(die), declarator)
+		return join(t.table.spellName(die), declarator)
 	case qualifier(die.Tag()) != "":
 		inner := t.table.Of(die.Type())
 		if isPointer(inner.spelled.Tag()) {
@@ -39,7 +39,7 @@ func (t *Type) spell(declarator string, depth int) string {
 	case t.Kind == Pointer, t.Kind == Reference:
 		// Spelling a pointer must not cost a search for the definition of its target.
 		if target := t.elemDIE; t.elem == nil && target.Name() != "" {
-			return join(spellName(target), sigil(die.Tag())+declarator)
+			return join(t.table.spellName(target), sigil(die.Tag())+declarator)
 		}
 		return t.Elem().spell(sigil(die.Tag())+declarator, depth+1)
 	case t.Kind == Array:
@@ -78,12 +78,12 @@ func (t *Type) spellParams(depth int) string {
 	return "(" + strings.Join(params, ", ") + ")"
 }
 
-func spellName(die debuginfo.DIE) string {
+func (t *Table) spellName(die debuginfo.DIE) string {
 	switch die.Unit().Language() {
 	case debuginfo.LangGo, debuginfo.LangRust:
 		return die.Name()
 	case debuginfo.LangCPP:
-		return die.QualifiedName()
+		return t.qualifiedName(die)
 	}
 	if name := die.QualifiedName(); name != die.Name() || keyword(die.Tag()) == "" {
 		return name

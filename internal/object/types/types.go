@@ -12,6 +12,8 @@ package types
 import (
 	"debug/dwarf"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 )
@@ -67,6 +69,10 @@ type Def struct {
 	DIE debuginfo.DIE
 	// GoKind is set for the types of Go code.
 	GoKind reflect.Kind
+	// BigEndian says that a number is stored with its highest byte first.
+	BigEndian bool
+	// Unsupported, unless empty, says why the values of an Opaque type cannot be read.
+	Unsupported string
 
 	// Count is the length of an array, or Unsized. Bound then locates the length
 	// of a variable-length array, less one if BoundIsLast.
@@ -88,12 +94,13 @@ type Table struct {
 	data    *debuginfo.Data
 	types   map[debuginfo.DIE]*Type
 	defined map[string]debuginfo.DIE
+	names   map[debuginfo.DIE]string
 	depth   int
 }
 
 // NewTable returns an empty table. data may be nil.
 func NewTable(data *debuginfo.Data) *Table {
-	return &Table{data: data, types: map[debuginfo.DIE]*Type{}, defined: map[string]debuginfo.DIE{}}
+	return &Table{data: data, types: map[debuginfo.DIE]*Type{}, defined: map[string]debuginfo.DIE{}, names: map[debuginfo.DIE]string{}}
 }
 
 // The attributes that Go adds (cmd/internal/dwarf).
@@ -102,6 +109,9 @@ const (
 	attrGoEmbedded dwarf.Attr = 0x2903
 	attrGNUVector  dwarf.Attr = 0x2107
 )
+
+// endBig is a value of DW_AT_endianity.
+const endBig = 1
 
 // Of returns the type that a DIE describes. The zero DIE is void.
 func (t *Table) Of(die debuginfo.DIE) *Type {
@@ -122,14 +132,18 @@ func (t *Table) define(die debuginfo.DIE) *Def {
 	if !die.Valid() {
 		return &Def{Kind: Void, Size: Unsized, Name: "void", table: t}
 	}
-	def := &Def{Kind: Opaque, Size: size(die.Attr(dwarf.AttrByteSize)), Name: die.Name(), DIE: die, table: t}
+	def := &Def{Kind: Opaque, Size: size(die.Attr(dwarf.AttrByteSize)), Name: t.name(die), DIE: die, table: t}
+	order, _ := die.Attr(dwarf.AttrEndianity).Uint()
+	def.BigEndian = order == endBig
 	goKind, _ := die.Attr(attrGoKind).Uint()
 	def.GoKind = reflect.Kind(goKind & 0x1f)
 	switch tag := die.Tag(); tag {
 	case dwarf.TagTypedef, dwarf.TagConstType, dwarf.TagVolatileType, dwarf.TagRestrictType, dwarf.TagAtomicType:
 		return t.alias(def)
 	case dwarf.TagBaseType:
-		def.Kind, def.Signed = baseKind(die)
+		if def.Kind, def.Signed = baseKind(die); def.Kind == Opaque {
+			def.Unsupported = "unsupported kind of number"
+		}
 	case dwarf.TagPointerType:
 		def.Kind, def.Size, def.elemDIE = Pointer, PointerSize, die.Type()
 	case dwarf.TagReferenceType, dwarf.TagRvalueReferenceType:
@@ -153,6 +167,8 @@ func (t *Table) define(die debuginfo.DIE) *Def {
 		return t.array(def)
 	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType:
 		return t.tagged(def, tag)
+	default:
+		def.Unsupported = "unsupported kind of type"
 	}
 	return def
 }
@@ -181,6 +197,7 @@ func (t *Table) tagged(def *Def, tag dwarf.Tag) *Def {
 	switch tag {
 	case dwarf.TagUnionType:
 		def.Kind = Union
+		finishUnion(def)
 	case dwarf.TagEnumerationType:
 		def.Kind = Enum
 		t.finishEnum(def)
@@ -188,6 +205,17 @@ func (t *Table) tagged(def *Def, tag dwarf.Tag) *Def {
 		def.Kind = Struct
 	}
 	return def
+}
+
+// finishUnion recognizes a transparent union, which gcc describes without its members.
+// It is passed as its first member, which in practice is a pointer.
+func finishUnion(def *Def) {
+	if def.Size <= 1 || len(memberNames(def.DIE)) > 0 {
+		return
+	}
+	if def.Kind = Pointer; def.Size != PointerSize {
+		def.Kind, def.Unsupported = Opaque, "members not described"
+	}
 }
 
 func (t *Table) finishEnum(def *Def) {
@@ -215,6 +243,10 @@ func (t *Table) array(def *Def) *Def {
 	if len(dimensions) == 0 {
 		dimensions = []debuginfo.DIE{{}}
 	}
+	if !isPlainArray(def.DIE, dimensions) {
+		def.Size, def.Unsupported = Unsized, "array with a lower bound, stride or order of its own"
+		return def
+	}
 	elem := t.Of(def.DIE.Type())
 	for i := len(dimensions) - 1; i >= 0; i-- {
 		elem = arrayOf(elem, dimensions[i])
@@ -224,6 +256,19 @@ func (t *Table) array(def *Def) *Def {
 		elem.Size = def.Size
 	}
 	return elem.Def
+}
+
+// isPlainArray reports whether an array is laid out and indexed as in C.
+func isPlainArray(array debuginfo.DIE, dimensions []debuginfo.DIE) bool {
+	order, _ := array.Attr(dwarf.AttrOrdering).Uint()
+	language, _ := array.Unit().Root().Attr(dwarf.AttrLanguage).Uint()
+	// Ada, COBOL, Fortran, Julia, Modula, Pascal and PL/I count from 1 (DWARF 5, table 7.17).
+	fromOne := slices.Contains([]uint64{3, 5, 6, 7, 8, 9, 0xa, 0xd, 0xe, 0xf, 0x17, 0x1f, 0x22, 0x23, 0x2d, 0x2e, 0x2f, 0x3f}, language)
+	return order == 0 && !array.Has(dwarf.AttrDataLocation) && !slices.ContainsFunc(append(dimensions, array), func(d debuginfo.DIE) bool {
+		lower := d.Attr(dwarf.AttrLowerBound)
+		n, constant := lower.Uint()
+		return d.Has(dwarf.AttrStride) || d.Has(dwarf.AttrStrideSize) || d != array && (n != 0 || !constant && (lower.Valid() || fromOne))
+	})
 }
 
 func arrayOf(elem *Type, dimension debuginfo.DIE) *Type {
@@ -277,6 +322,9 @@ func baseKind(die debuginfo.DIE) (kind Kind, signed bool) {
 		}
 		return Int, encoding == signedChar
 	case signedInt, unsignedInt, address:
+		if strings.Contains(die.Name(), "_BitInt") { // Its width may not be given, and its upper bits are undefined.
+			break
+		}
 		return Int, encoding == signedInt
 	}
 	return Opaque, false
@@ -371,4 +419,37 @@ func (t *Type) WithSize(size int64) *Type {
 	def := *t.Def
 	def.Size = size
 	return &Type{Def: &def, spelled: t.spelled}
+}
+
+// CharSize returns the size of a character of a type that is meant for text, and
+// otherwise zero. In C the wide ones are typedefs of integers.
+func (t *Type) CharSize() int64 {
+	if t.Kind == Char || t.Kind == Int && (t.Size == 2 || t.Size == 4) && t.spelledWith(func(d debuginfo.DIE) bool {
+		return d.Name() == "wchar_t" || d.Name() == "char16_t" || d.Name() == "char32_t"
+	}) {
+		return t.Size
+	}
+	return 0
+}
+
+// IsAtomic reports whether the type is qualified with _Atomic.
+func (t *Type) IsAtomic() bool {
+	return t.spelledWith(func(d debuginfo.DIE) bool { return d.Tag() == dwarf.TagAtomicType })
+}
+
+// spelledWith tests the typedefs and qualifiers that lead to the definition, and that itself.
+func (t *Type) spelledWith(test func(debuginfo.DIE) bool) bool {
+	for i, die := 0, t.spelled; i < MaxNesting && die.Valid(); i, die = i+1, die.Type() {
+		if test(die) || die == t.DIE {
+			return test(die)
+		}
+	}
+	return false
+}
+
+// unsupported returns the type as one whose values cannot be read.
+func (t *Type) unsupported(why string) *Type {
+	opaque := t.WithSize(t.Size)
+	opaque.Kind, opaque.Unsupported = Opaque, why
+	return opaque
 }

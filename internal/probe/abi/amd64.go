@@ -197,7 +197,7 @@ func (c *classifier) add(t *types.Type, offset int64) {
 		c.merge(memory, offset, t.Size)
 	case t.Kind == types.Float && isExtended(t):
 		c.merge(x87, offset, t.Size)
-	case t.IsVector() && t.Size < wordSize, t.Kind == types.Opaque && t.Name != "":
+	case t.IsVector() && t.Size < wordSize, t.Kind == types.Opaque && (t.Name != "" || t.Unsupported != ""):
 		c.classes[0] = unknown
 	case t.Kind == types.Complex:
 		c.merge(sse, offset, t.Size)

@@ -86,7 +86,7 @@ func (u *arm64Used) take(t *types.Type) Slot {
 	manner, uniform := Passing(t), homogeneous(t, &steps)
 	switch {
 	case manner == Undecided, t.Size < 0 && manner != ByAddress, steps < 0,
-		t.Kind == types.Opaque && t.Name != "", t.IsVector() && t.Size < wordSize:
+		t.Kind == types.Opaque && (t.Name != "" || t.Unsupported != ""), t.IsVector() && t.Size < wordSize:
 		return Slot{}
 	case manner == AsInC && 1 <= uniform.count && uniform.count <= 4:
 		if u.vectors += uniform.count; u.vectors <= vectorArgs {

@@ -2,6 +2,7 @@ package abi
 
 import (
 	"debug/dwarf"
+	"slices"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
@@ -131,4 +132,23 @@ func takesOwnClass(method debuginfo.DIE, class *types.Type) (reference dwarf.Tag
 		reference = t.DIE.Tag()
 	}
 	return reference, false
+}
+
+// ClangDiffers reports whether a type is or holds an _Atomic, or holds a nullptr_t.
+// clang passes such a value in memory, where the conventions say registers.
+func ClangDiffers(t *types.Type) bool {
+	steps := maxSteps
+	var differs func(t *types.Type, inside bool) bool
+	differs = func(t *types.Type, inside bool) bool {
+		switch steps--; {
+		case t.Size > 64: // It is in memory for every compiler.
+			return false
+		case steps < 0, t.IsAtomic(), inside && t.Name == "decltype(nullptr)":
+			return true
+		case t.Kind == types.Array:
+			return differs(t.Elem(), true)
+		}
+		return slices.ContainsFunc(t.Members(), func(m types.Member) bool { return differs(m.Type, true) })
+	}
+	return Passing(t) != ByAddress && differs(t, false)
 }

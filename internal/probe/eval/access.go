@@ -1,7 +1,9 @@
 package eval
 
 import (
+	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/object/types"
@@ -19,6 +21,9 @@ type field struct {
 // MaxFields bounds the members of one structure, with its bases.
 const MaxFields = 4000
 
+// tooManyType marks the members past that bound.
+var tooManyType = &types.Type{Def: &types.Def{Kind: types.Opaque, Size: types.Unsized, Unsupported: string(plan.TooLarge)}}
+
 // fieldsOf returns a structure's members as its source uses them. One that a
 // derived class hides is named Base::member.
 func (p *Context) fieldsOf(t *types.Type) []field {
@@ -32,7 +37,11 @@ func (p *Context) fieldsOf(t *types.Type) []field {
 		for _, m := range t.Members() {
 			steps++
 			switch longer := append(slices.Clip(path), m); {
-			case steps > MaxFields || len(path) > types.MaxNesting, m.Artificial && strings.HasPrefix(m.Name, "_vptr"):
+			case steps == MaxFields+1 || steps <= MaxFields && len(path) > types.MaxNesting:
+				all = append(all, field{"...", []types.Member{{Type: tooManyType}}})
+			case steps > MaxFields, m.Artificial && strings.HasPrefix(m.Name, "_vptr"):
+			case m.Name == "" && (m.Type.Size < 0 || !m.Type.IsRecord()) && m.Bits == 0: // It is marked in place of its members.
+				all = append(all, field{strings.Clone(cmp.Or(m.Type.Name, "?")), longer})
 			case m.Name == "":
 				walk(m.Type, longer)
 			default:
@@ -45,24 +54,39 @@ func (p *Context) fieldsOf(t *types.Type) []field {
 	return p.fields[t.Def]
 }
 
+// withOwnNames gives each member a name of its own. Only a virtual base that is
+// reached again is left out.
 func withOwnNames(all []field) []field {
 	var kept []field
 	taken := map[string]bool{}
 	for _, f := range slices.Backward(all) {
-		if n := len(f.path); taken[f.name] && n > 1 {
-			if slices.ContainsFunc(f.path, func(m types.Member) bool { return m.Locator != nil }) &&
-				slices.ContainsFunc(kept, func(k field) bool { return k.path[len(k.path)-1].DIE == f.path[n-1].DIE }) {
-				continue // A virtual base is there once.
+		plain := f.name
+		if taken[plain] && slices.ContainsFunc(kept, f.sameAs) {
+			continue
+		}
+		for i := 0; taken[f.name]; i++ {
+			if f.name = plain + "#" + strconv.Itoa(i+1); i < len(f.path)-1 && f.path[i].Type.Name != "" {
+				f.name = f.path[i].Type.Name + "::" + plain
 			}
-			f.name = f.path[0].Type.Name + "::" + f.name
 		}
-		if !taken[f.name] {
-			taken[f.name] = true
-			kept = append(kept, f)
-		}
+		taken[f.name] = true
+		kept = append(kept, f)
 	}
 	slices.Reverse(kept)
 	return kept
+}
+
+// sameAs reports whether two paths lead to one member of a virtual base.
+func (f field) sameAs(g field) bool {
+	for i, j := len(f.path)-1, len(g.path)-1; i >= 0 && j >= 0; i, j = i-1, j-1 {
+		switch a, b := f.path[i], g.path[j]; {
+		case a.Locator != nil && b.Locator != nil:
+			return a.Type.Def == b.Type.Def
+		case a.DIE != b.DIE:
+			return false
+		}
+	}
+	return false
 }
 
 func (e *Evaluator) fieldOf(o varloc.Object, f field) varloc.Object {
@@ -147,6 +171,9 @@ func (e *Evaluator) deref(o varloc.Object, at spec.Span) (varloc.Object, *Error)
 
 func (e *Evaluator) member(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) {
 	found, last, ok := e.findMember(o, x.Name, 0)
+	if !ok && slices.ContainsFunc(e.fieldsOf(last.Type), func(f field) bool { return f.path[len(f.path)-1].Base }) {
+		return varloc.Object{Type: varloc.RawType, At: varloc.Missing("not a member, or in a base class that is not described")}, nil
+	}
 	if !ok {
 		return o, e.noMember(last, x)
 	}

@@ -40,6 +40,9 @@ func (e *Evaluator) cast(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) 
 	if bad != nil {
 		return o, bad
 	}
+	if dynamic, ok := e.View(o).(Caster); ok {
+		return dynamic.Cast(e, typ), nil
+	}
 	cast := varloc.Object{Type: typ, At: o.At}
 	switch {
 	case o.Untyped:

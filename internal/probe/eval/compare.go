@@ -187,6 +187,11 @@ func (t *test) on(shape plan.Shape) plan.Cond {
 		return t.onWide(s)
 	case plan.String:
 		return t.onString(s)
+	case plan.WideString:
+		if t.Kind == spec.String && t.op == "==" {
+			t.fits = true
+			return equalsWide(s, t.Text)
+		}
 	case plan.Chars:
 		return t.onChars(s)
 	case plan.Word:

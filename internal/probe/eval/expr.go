@@ -1,6 +1,8 @@
 package eval
 
 import (
+	"cmp"
+
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
@@ -284,8 +286,20 @@ func (e *Evaluator) BitsOf(o varloc.Object) *plan.Expr {
 	if bits <= 0 {
 		return plan.Unavailable(plan.TypeNotDescribed)
 	}
-	return e.Number(o.At, min(bits, varloc.WordBits), o.Type.Signed)
+	if !o.Type.BigEndian || bits <= 8 {
+		return e.Number(o.At, min(bits, varloc.WordBits), o.Type.Signed)
+	}
+	if o.At.Address() == nil || bits > varloc.WordBits { // An optimizer may keep it in either order.
+		return plan.Unavailable(cmp.Or(o.At.Reason(bits), reasonByteOrder))
+	}
+	x := plan.Const(0)
+	for i := range bits / 8 {
+		x = plan.Binary(plan.OpOr, e.Number(o.At.From(i), 8, false), plan.Binary(plan.OpShl, x, plan.Const(8)))
+	}
+	return x.Extend(int(bits), o.Type.Signed)
 }
+
+const reasonByteOrder plan.Reason = "byte order not certain"
 
 // integer returns an object as an index or an address.
 func (e *Evaluator) integer(o varloc.Object, at spec.Span) (*plan.Expr, *Error) {

@@ -105,6 +105,8 @@ func (e *Evaluator) asString(o varloc.Object, at spec.Span) (plan.Shape, *Error)
 	s, ok := e.elements(o)
 	isArray := o.Type.Kind == types.Array
 	switch {
+	case ok && s.Elem.CharSize() > 1 && s.At.Address() != nil:
+		return e.wideText(s.Start(), s.Length, s.Elem.Size, isArray || s.Length == nil), nil
 	case o.Type.Kind == types.Int && o.Type.Size == varloc.WordSize, ok && s.Length == nil && !isArray:
 		return e.Text(e.BitsOf(o), nil, true), nil
 	case !ok || s.Elem.Size != 1:
@@ -198,6 +200,7 @@ func (e *Evaluator) plainShape(o varloc.Object, room Budget) plan.Shape {
 		return e.reference(o, room)
 	case types.Complex:
 		half := types.Scalar(types.Float, o.Type.Size/2, false, strings.Replace(o.Type.Name, "complex ", "", 1))
+		half.BigEndian = o.Type.BigEndian
 		return plan.Struct{Members: []plan.Member{
 			{Name: "re", Shape: e.Scalar(varloc.Object{Type: half, At: o.At}, room.Format)},
 			{Name: "im", Shape: e.Scalar(varloc.Object{Type: half, At: o.At.From(half.Size)}, room.Format)},
@@ -215,6 +218,9 @@ var scalarKinds = map[spec.FormatKind]value.Kind{
 // Scalar shows a number or a pointer.
 func (e *Evaluator) Scalar(o varloc.Object, format spec.Format) plan.Shape {
 	e.Spent++
+	if o.Type.Unsupported != "" && format.Bits == 0 {
+		return plan.Missing{Reason: plan.Reason(o.Type.Unsupported)}
+	}
 	if o.Type.Size > varloc.WordSize && format.Bits == 0 && (o.Bits == 0 || o.Bits > varloc.WordBits) {
 		return e.wide(o, format.Kind)
 	}
@@ -254,6 +260,8 @@ func (e *Evaluator) wide(o varloc.Object, format spec.FormatKind) plan.Shape {
 	switch {
 	case o.Type.Size != 2*varloc.WordSize:
 		return plan.Missing{Reason: plan.TooLarge}
+	case o.Type.BigEndian:
+		return plan.Missing{Reason: reasonByteOrder}
 	case format == spec.AsHex:
 		w.Format = plan.Hex128
 	case o.Type.Kind == types.Opaque:
@@ -301,6 +309,8 @@ func (e *Evaluator) pointer(o varloc.Object, room Budget) plan.Shape {
 	switch target := e.Target(o); {
 	case target.Type.Kind == types.Char && target.Type.Size == 1:
 		return e.chars(target.At, nil)
+	case target.Type.CharSize() > 1 && e.Frame.Language != debuginfo.LangRust:
+		return e.wideText(target.At.AddressOrMissing(), nil, target.Type.Size, true)
 	case target.Type.IsRecord() && room.Pointers > 0:
 		return e.Follow(e.Word(o.At, 0), target, room)
 	}
@@ -386,6 +396,8 @@ func (e *Evaluator) array(o varloc.Object, room Budget) plan.Shape {
 		return e.chars(s.At, nil)
 	case s.Elem.Kind == types.Char && s.Elem.Size == 1 && !room.numeric():
 		return e.chars(s.At, s.Length)
+	case s.Elem.CharSize() > 1 && !room.numeric() && !flexible && s.At.Address() != nil && e.Frame.Language != debuginfo.LangRust:
+		return e.wideText(s.Start(), s.Length, s.Elem.Size, true)
 	case flexible:
 		e.Spent++
 		return Hex(s.Start())

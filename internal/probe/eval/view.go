@@ -22,6 +22,12 @@ type MemberFinder interface {
 	Member(e *Evaluator, name string) (varloc.Object, bool)
 }
 
+// Caster is a view that stands for a value whose type is known only at run time.
+type Caster interface {
+	// Cast returns that value, which is missing while it has another type.
+	Cast(e *Evaluator, to *types.Type) varloc.Object
+}
+
 // Printer knows the library types of each language.
 type Printer interface {
 	// View returns what an object stands for, or nil.
@@ -52,7 +58,7 @@ type Sequence struct {
 	At     varloc.Location
 	Length *plan.Expr
 	Elem   *types.Type
-	// IsText shows the elements, which are bytes, as a string.
+	// IsText shows the elements, which are bytes or wide characters, as a string.
 	IsText bool
 	// IsBits says that each element is one bit.
 	IsBits bool
@@ -65,7 +71,9 @@ func (s Sequence) Start() *plan.Expr { return s.At.AddressOrMissing() }
 
 // Shape implements [View].
 func (s Sequence) Shape(e *Evaluator, room Budget) plan.Shape {
-	if s.IsText && !room.numeric() {
+	if s.IsText && !room.numeric() && s.Elem.Size > 1 {
+		return e.wideText(s.Start(), s.Length, s.Elem.Size, false)
+	} else if s.IsText && !room.numeric() {
 		return e.Text(s.Start(), s.Length, false)
 	}
 	return e.list(s, room)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/object/gotab"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -145,7 +146,7 @@ func (p *Planner) Task() (id, stackTop *plan.Expr) {
 	if p.goTask == nil {
 		p.goTask = new([2]*plan.Expr)
 		if table := p.Module.GoTable(); table != nil && p.Machine != nil {
-			if offset, ok := table.GoroutineID(); ok {
+			if offset, ok := p.goroutineID(table); ok {
 				const stackHi = varloc.WordSize
 				g := &plan.Memory{Addr: plan.Reg(p.Machine.G), Size: int(offset) + varloc.WordSize}
 				p.goTask[0], p.goTask[1] = g.Load(int(offset), varloc.WordSize), g.Load(stackHi, varloc.WordSize)
@@ -153,4 +154,20 @@ func (p *Planner) Task() (id, stackTop *plan.Expr) {
 		}
 	}
 	return p.goTask[0], p.goTask[1]
+}
+
+// goroutineID returns the offset of goid in runtime.g. A plugin's own description
+// of that type is bound only when it is loaded, so there the debug information tells.
+func (p *Planner) goroutineID(table *gotab.Table) (int64, bool) {
+	if offset, ok := table.GoroutineID(); ok {
+		return offset, true
+	}
+	if g := p.Types().Named("runtime.g", nil); g != nil {
+		for _, m := range g.Members() {
+			if m.Name == "goid" && m.Offset < 8*1024 {
+				return m.Offset / 8, true
+			}
+		}
+	}
+	return 0, false
 }

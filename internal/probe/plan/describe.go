@@ -63,6 +63,9 @@ func (d *describer) shape(s Shape) {
 		d.say(s.Text)
 	case String:
 		d.text(s)
+	case WideString:
+		d.say("wide ")
+		d.shape(s.Parts[0])
 	case Chars:
 		d.say("characters in ")
 		d.expr(s.Words[0], false)

@@ -69,6 +69,16 @@ type String struct {
 	Hex bool
 }
 
+// WideString is text of UTF-16 or UTF-32, of which Max characters are shown at most.
+// Its bytes are those of Parts, which are [String]s, up to the first that is cut.
+type WideString struct {
+	Parts []Shape
+	// Unit is 2 or 4 bytes.
+	Unit, Max int
+	// Terminated says that the text ends at a unit of zero.
+	Terminated bool
+}
+
 // Chars is a char array that is not in memory: Len bytes of little-endian
 // Words, which end at a NUL if they have one.
 type Chars struct {

@@ -33,6 +33,11 @@ func (s Each) walk(w walker) Shape {
 	return Each{w.scan(s.Scan), w.Expr(s.Len), s.Max, s.Item, w.shape(s.Elem), s.Sorted}
 }
 
+func (s WideString) walk(w walker) Shape {
+	s.Parts = mapSlice(s.Parts, w.shape)
+	return s
+}
+
 func (s Struct) walk(w walker) Shape {
 	return Struct{mapSlice(s.Members, func(m Member) Member { return Member{m.Name, w.shape(m.Shape)} })}
 }

@@ -1,7 +1,9 @@
 package pretty
 
 import (
+	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/types"
@@ -39,6 +41,8 @@ func cppView(e *eval.Evaluator, o varloc.Object) eval.View {
 		read = counter("_M_element_count", "__p2_", "__size_")
 	case "list":
 		read = counter("_M_size", "__size_alloc_", "__size_")
+	case "tuple":
+		read = cppTuple
 	case "optional":
 		read = cppOptional
 	case "unique_ptr":
@@ -52,23 +56,25 @@ func cppView(e *eval.Evaluator, o varloc.Object) eval.View {
 	return read(e, o)
 }
 
+// cppString reads a string by its members or, where clang only declares it or a part
+// of it, by the layout that each library's ABI fixes.
 func cppString(e *eval.Evaluator, o varloc.Object) eval.View {
 	if s, ok := pointerAndLength(e, o, []string{"_M_p"}, []string{"_M_string_length"}); ok {
 		return asText(s, ok)
 	}
-	if !strings.HasPrefix(o.Type.Name, "basic_string<char,") {
+	char, skip, ok := stringLayout(o.Type, e.Machine.Arch)
+	text := func(address, length *plan.Expr) eval.View {
+		return eval.Sequence{At: varloc.InMemory(address), Length: length, Elem: char, IsText: true}
+	}
+	switch name := o.Type.DIE.QualifiedName(); {
+	case !ok:
 		return nil
-	}
-	// clang only declares std::string, whose layout each library's ABI fixes.
-	name := o.Type.DIE.QualifiedName()
-	if len(o.Type.Members()) == 0 && strings.HasPrefix(name, "std::__cxx11::") {
-		return cppText(e, e.Word(o.At, 0), e.Word(o.At, varloc.WordSize))
-	}
-	if pointer, ok := nested(e, o, ofKind(types.Pointer), "_M_p"); ok && o.Type.Size == varloc.WordSize {
-		data := e.BitsOf(pointer) // Before C++11 a header of three words precedes the text.
-		return cppText(e, data, e.Word(varloc.InMemory(data.Plus(-3*varloc.WordSize)), 0))
-	}
-	if !strings.HasPrefix(name, "std::__1::") {
+	case strings.HasPrefix(name, "std::__cxx11::"):
+		return text(e.Word(o.At, skip), e.Word(o.At, skip+varloc.WordSize))
+	case strings.HasPrefix(name, "std::basic_string") && skip == 0: // Before C++11 a header of three words precedes the text.
+		data := e.Word(o.At, 0)
+		return text(data, e.Word(varloc.InMemory(data.Plus(-3*varloc.WordSize)), 0))
+	case !strings.HasPrefix(name, "std::__1::"):
 		return nil
 	}
 	if data, ok := nested(e, varloc.Object{Type: o.Type, At: varloc.InMemory(plan.Const(0))}, ofKind(types.Pointer), "__data_"); ok && data.At.Address().K != 2*varloc.WordSize {
@@ -77,15 +83,26 @@ func cppString(e *eval.Evaluator, o varloc.Object) eval.View {
 	// The lowest bit tells a pointer and a length from text that is held in place.
 	first := e.Number(o.At, 8, false)
 	isLong := first.Extend(1, false)
-	return cppText(e,
-		plan.Select(isLong, e.Word(o.At, 2*varloc.WordSize), o.At.From(1).AddressOrMissing()),
+	return text(
+		plan.Select(isLong, e.Word(o.At, 2*varloc.WordSize), o.At.From(char.Size).AddressOrMissing()),
 		plan.Select(isLong, e.Word(o.At, varloc.WordSize), plan.Binary(plan.OpShrU, first, plan.Const(1))))
 }
 
-func cppText(e *eval.Evaluator, address, length *plan.Expr) eval.View {
-	s := newText(address, length)
-	s.Elem = types.Scalar(types.Char, 1, e.Machine.Arch == addr.AMD64, "char")
-	return s
+var stringName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^basic_string<(char|wchar_t|char8_t|char16_t|char32_t), std::(?:__1::)?char_traits<\w+>, std::(?:__1::)?(allocator|pmr::polymorphic_allocator)<\w+> ?>$`)
+})
+
+// stringLayout returns a string's character and the size of its allocator, if both are the library's own.
+func stringLayout(t *types.Type, arch addr.Arch) (char *types.Type, allocator int64, ok bool) {
+	m := stringName().FindStringSubmatch(t.Name)
+	if m == nil {
+		return nil, 0, false
+	}
+	if m[2] != "allocator" {
+		allocator = varloc.WordSize
+	}
+	size := map[string]int64{"char": 1, "char8_t": 1, "char16_t": 2, "char32_t": 4, "wchar_t": 4}[m[1]]
+	return types.Scalar(types.Char, size, arch == addr.AMD64 && (m[1] == "char" || m[1] == "wchar_t"), m[1]), allocator, true
 }
 
 func cppStringView(e *eval.Evaluator, o varloc.Object) eval.View {
@@ -125,14 +142,14 @@ func cppBits(e *eval.Evaluator, o varloc.Object) eval.View {
 	return s
 }
 
-// cppCompleted gives a std::string that is only declared its size.
+// cppCompleted gives a string that is only declared its size.
 func cppCompleted(t *types.Type) *types.Type {
-	if t.Size < 0 && strings.HasPrefix(t.Name, "basic_string<char, std::char_traits<char>, std::allocator<char>") {
+	if _, allocator, ok := stringLayout(t, 0); ok && t.Size < 0 {
 		switch name := t.DIE.QualifiedName(); {
 		case strings.HasPrefix(name, "std::__cxx11::"):
-			return t.WithSize(4 * varloc.WordSize)
+			return t.WithSize(4*varloc.WordSize + allocator)
 		case strings.HasPrefix(name, "std::__1::"):
-			return t.WithSize(3 * varloc.WordSize)
+			return t.WithSize(3*varloc.WordSize + allocator)
 		}
 	}
 	return t

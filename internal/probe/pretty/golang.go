@@ -97,6 +97,37 @@ func (i goInterface) Member(e *eval.Evaluator, name string) (found varloc.Object
 	return found, ok
 }
 
+// Cast returns the value inside. A pointer may also be to a value that the
+// interface holds by its address. A type that Go does not have gets the second word as it is.
+func (i goInterface) Cast(e *eval.Evaluator, to *types.Type) varloc.Object {
+	known := i.printers.runtimeTypes(e.Frame.File)
+	descriptor, _ := i.descriptor(e)
+	data, linked := e.Word(i.At, varloc.WordSize), plan.Binary(plan.OpSub, descriptor, e.Address(0))
+	is := func(t goType) *plan.Expr {
+		return plan.Select(i.table, plan.Binary(plan.OpEq, linked, plan.Const(uint64(t.at))), plan.Const(0))
+	}
+	const another = "not this dynamic type"
+	if t, ok := known.byName[to.String()]; ok {
+		o := held(e, t, data)
+		o.At = o.At.Only(is(t), another)
+		return o
+	}
+	if to.Kind != types.Pointer {
+		return varloc.Object{Type: to, At: varloc.Missing(another)}
+	}
+	if !to.Elem().DIE.Valid() {
+		return varloc.Object{Type: to, At: varloc.InWord(data)}
+	}
+	matches := plan.Const(0)
+	if t, ok := known.byName["*"+to.Elem().String()]; ok {
+		matches = is(t)
+	}
+	if t, ok := known.byName[to.Elem().String()]; ok && held(e, t, data).At.Address() != nil {
+		matches = plan.Binary(plan.OpOr, matches, is(t))
+	}
+	return varloc.Object{Type: to, At: varloc.InWord(data).Only(matches, another)}
+}
+
 // held returns the value that an interface's second word stands for.
 func held(e *eval.Evaluator, dynamic goType, data *plan.Expr) varloc.Object {
 	t := e.Frame.Types().Of(dynamic.die)

@@ -70,7 +70,7 @@ func asText(s eval.Sequence, ok bool) eval.View {
 	if !ok {
 		return nil
 	}
-	s.IsText = s.Elem.Size == 1
+	s.IsText = s.Elem.Size == 1 || s.Elem.CharSize() > 1
 	return s
 }
 

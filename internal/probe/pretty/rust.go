@@ -61,21 +61,48 @@ func (t traitObject) Shape(e *eval.Evaluator, _ eval.Budget) plan.Shape {
 
 // rustSlice reads a pointer that carries a length.
 func rustSlice(e *eval.Evaluator, o varloc.Object) eval.View {
-	members := o.Type.Members()
-	if len(members) != 2 || members[0].Name != "data_ptr" || members[1].Name != "length" {
+	pointer, length, ok := fatPointer(e, o)
+	if !ok {
 		return nil
 	}
 	target := o.Type.Name
 	for _, prefix := range []string{"&mut ", "&", "*const ", "*mut ", "alloc::boxed::Box<"} {
 		target = strings.TrimPrefix(target, prefix)
 	}
-	pointer := e.Part(o, members[0])
-	s := eval.Sequence{At: e.Target(pointer).At, Length: e.BitsOf(e.Part(o, members[1])), Elem: pointer.Type.Elem()}
-	switch target, _, _ = strings.Cut(target, ", "); {
-	case strings.HasPrefix(target, "["):
+	if v := rustUnsized(target, e.Target(pointer), length); v != nil {
+		return v
+	}
+	// A structure's unsized tail is described as one element, so it is not followed.
+	return tuple{varloc.Object{Type: types.PointerTo(byteType), At: pointer.At}, varloc.RawWord(length)}
+}
+
+func fatPointer(e *eval.Evaluator, o varloc.Object) (pointer varloc.Object, length *plan.Expr, ok bool) {
+	members := o.Type.Members()
+	if len(members) != 2 || members[0].Name != "data_ptr" || members[1].Name != "length" {
+		return o, nil, false
+	}
+	return e.Part(o, members[0]), e.BitsOf(e.Part(o, members[1])), true
+}
+
+// rustUnsized reads a slice or a text from its first element. name starts with that of its type.
+func rustUnsized(name string, first varloc.Object, length *plan.Expr) eval.View {
+	s := eval.Sequence{At: first.At, Length: length, Elem: first.Type}
+	name, _, _ = strings.Cut(name, ", ")
+	switch {
+	case strings.HasPrefix(name, "["):
 		return s
-	case target == "str", target == "std::path::Path", target == "std::ffi::os_str::OsStr":
-		return newText(s.Start(), s.Length)
+	case name == "str", name == "std::path::Path", name == "std::ffi::os_str::OsStr":
+		return newText(s.Start(), length)
+	case name == "core::ffi::c_str::CStr": // Its length counts the NUL.
+		return newText(s.Start(), length.Plus(-1))
+	}
+	return nil
+}
+
+func rustCString(e *eval.Evaluator, o varloc.Object) eval.View {
+	inner, _ := e.Field(o, "inner")
+	if pointer, length, ok := fatPointer(e, inner); ok {
+		return newText(e.BitsOf(pointer), length.Plus(-1))
 	}
 	return nil
 }
@@ -88,8 +115,15 @@ func rustLibrary(e *eval.Evaluator, o varloc.Object) eval.View {
 		read = rustVec
 	case "String", "PathBuf", "OsString":
 		read = rustString
-	case "HashMap", "HashSet", "BTreeMap", "BTreeSet", "VecDeque":
-		read = counter("items", "length", "len")
+	case "CString":
+		read = rustCString
+	case "HashMap", "HashSet":
+		read = func(e *eval.Evaluator, o varloc.Object) eval.View { // Its hasher may have any members.
+			table, _ := nested(e, o, func(t *types.Type) bool { return strings.HasPrefix(t.Name, "RawTable<") }, "table")
+			return counter("items")(e, table)
+		}
+	case "BTreeMap", "BTreeSet", "VecDeque":
+		read = counter("length", "len")
 	case "Rc", "Arc":
 		read = rustShared
 	case "Cell", "UnsafeCell", "NonNull", "Unique", "NonZero", "ManuallyDrop", "Pin", "Wrapping":
@@ -124,11 +158,16 @@ func rustString(e *eval.Evaluator, o varloc.Object) eval.View {
 
 func rustShared(e *eval.Evaluator, o varloc.Object) eval.View {
 	pointer, ok := e.Field(o, "ptr", "pointer")
-	if !ok || pointer.Type.Kind != types.Pointer {
+	if !ok {
 		return nil
 	}
+	pointer, length, unsized := fatPointer(e, pointer)
 	for _, name := range []string{"value", "data"} {
-		if content, ok := e.Field(e.Target(pointer), name); ok {
+		switch content, ok := e.Field(e.Target(pointer), name); {
+		case !ok || pointer.Type.Kind != types.Pointer:
+		case unsized:
+			return rustUnsized(o.Type.Name[strings.Index(o.Type.Name, "<")+1:], content, length)
+		default:
 			return eval.Owner{Address: e.BitsOf(pointer), Target: content}
 		}
 	}
@@ -153,8 +192,20 @@ func rustEnum(e *eval.Evaluator, o varloc.Object) eval.View {
 		bits = min(8*tag.Type.Size, varloc.WordBits)
 		c.Tag = e.Number(e.Part(o, tag).At, bits, false)
 	}
-	for _, variant := range variants.Arms {
+	wide, low, defaults := variants.Tag.Type != nil && variants.Tag.Type.Size > varloc.WordSize, c.Tag, 0
+	if wide { // A switch takes one word, so the tag becomes the number of its arm.
+		c.Tag = plan.Const(0)
+	}
+	for i, variant := range variants.Arms {
 		a := eval.Arm{Name: strings.Clone(variant.Name), When: plan.Const(variant.When).Extend(int(bits), false).K, IsDefault: variant.Default}
+		if variant.Default {
+			defaults++
+		} else if wide {
+			high := e.Word(e.Part(o, variants.Tag).At, varloc.WordSize)
+			matches := plan.Binary(plan.OpAnd, plan.Binary(plan.OpEq, low, plan.Const(variant.When)), plan.Binary(plan.OpEq, high, plan.Const(variant.WhenHigh)))
+			a.When = uint64(i + 1)
+			c.Tag = plan.Select(matches, plan.Const(a.When), c.Tag)
+		}
 		content, members := e.Part(o, variant.Member), variant.Type.Members()
 		if len(members) == 1 && members[0].Name == "__0" {
 			content = e.Part(content, members[0])
@@ -163,6 +214,9 @@ func rustEnum(e *eval.Evaluator, o varloc.Object) eval.View {
 			a.Content = &content
 		}
 		c.Arms = append(c.Arms, a)
+	}
+	if defaults > 1 {
+		c.Tag = plan.Unavailable("variant not described")
 	}
 	return c
 }

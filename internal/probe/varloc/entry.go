@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
@@ -34,13 +35,58 @@ func (cFamily) byAddress(_ *Frame, v *Variable) bool {
 }
 
 func (cFamily) result(x *Exit) (Object, bool) {
-	return x.resultBy(func() abi.Slot { return x.frame.signatureOfC().Results[0] })
+	f := x.frame
+	return x.resultBy(func() abi.Slot {
+		signature := f.signatureOfC()
+		if !isScalar(f.Types().Of(f.Function.Type())) && f.unit.gcc && f.hasOwnConvention(signature) {
+			return abi.Slot{}
+		}
+		return signature.Results[0]
+	})
+}
+
+// isScalar reports whether every convention of C returns a type in the same register.
+func isScalar(t *types.Type) bool {
+	return t.Size <= WordSize && !t.IsRecord() && t.Kind != types.Array && t.Kind != types.Complex
+}
+
+// hasOwnConvention reports whether a function that gcc has not cloned is seen to take
+// its arguments otherwise than by the signature. gcc does not record ms_abi.
+func (f *Frame) hasOwnConvention(signature abi.Signature) bool {
+	if f.Clone || f.Machine.Arch != addr.AMD64 {
+		return false
+	}
+	entry := f.FrameAt(Point{PC: f.start, Function: f.outer, AtEntry: true}, f.probed)
+	takesRCX := false
+	for i, v := range entry.params() {
+		slot := signature.Params[i]
+		if _, disagree := compare(entry.parameter(v, arrivesOnStack(slot)), entry.slot(slot, entry.SP())); disagree && slot.Known {
+			return true
+		}
+		takesRCX = takesRCX || !slot.Known || slices.ContainsFunc(slot.Parts, func(p abi.Part) bool { return p.Reg == addr.RCX })
+	}
+	// There, rcx has the result's address. Other functions read it only to push it,
+	// which makes room, or to save it for va_arg.
+	rcx := abi.Source{Reg: addr.RCX}
+	saved := slices.ContainsFunc(f.prologue().Stores, func(s abi.Store) bool { return s.From == rcx && s.Copied > 0 && s.At < 0 })
+	return !takesRCX && !saved && slices.Contains(f.prologue().Reads, rcx)
+}
+
+func arrivesOnStack(slot abi.Slot) bool {
+	return len(slot.Parts) == 1 && slot.Parts[0].Memory || !slot.Known && len(slot.Parts) == 0
 }
 
 func (f *Frame) signatureOfC() abi.Signature {
-	params := typesOf(f.params())
-	s := f.Machine.C(params, f.Types().Of(f.Function.Type()), !f.unit.gcc)
+	params, result := typesOf(f.params()), f.Types().Of(f.Function.Type())
+	s := f.Machine.C(params, result, !f.unit.gcc)
+	// Nothing is known of another language's convention, nor of what follows a type on which compilers differ.
+	if f.Language == debuginfo.LangOther || !f.unit.gcc && abi.ClangDiffers(result) {
+		return abi.Signature{Params: make([]abi.Slot, len(params)), Results: make([]abi.Slot, 1)}
+	}
 	for i, t := range params {
+		if !f.unit.gcc && abi.ClangDiffers(t) {
+			clear(s.Params[i:])
+		}
 		// Without a prototype, a float is passed as a double.
 		if t.Kind == types.Float && t.Size < WordSize && f.Language == debuginfo.LangC && !f.Function.Inherited(dwarf.AttrPrototyped).Flag() {
 			s.Params[i] = abi.Slot{}
@@ -93,9 +139,7 @@ func (f *Frame) enterBy(signature abi.Signature) []Location {
 	described, passed := make([]Location, len(params)), make([]Location, len(params))
 	conflict := len(params)
 	for i, v := range params {
-		slot := signature.Params[i]
-		onStack := len(slot.Parts) == 1 && slot.Parts[0].Memory || !slot.Known && len(slot.Parts) == 0
-		if described[i] = f.parameter(v, onStack || f.Clone); f.unit.gcc && f.Clone {
+		if described[i] = f.parameter(v, arrivesOnStack(signature.Params[i]) || f.Clone); f.unit.gcc && f.Clone {
 			described[i] = f.checkRemoved(v, described[i])
 		}
 	}

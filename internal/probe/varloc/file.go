@@ -91,7 +91,9 @@ type unit struct {
 	optimized bool
 
 	typed *bool
-	calls map[addr.Linked][]callSite
+	// rangeBodies has the Go functions in which a range over a function has a body.
+	rangeBodies map[string]bool
+	calls       map[addr.Linked][]callSite
 }
 
 func (b *File) unitOf(u *debuginfo.Unit) *unit {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -108,10 +109,16 @@ func (golang) byAddress(*Frame, *Variable) bool { return false }
 
 func (golang) result(x *Exit) (Object, bool) {
 	signature, ok := x.frame.signatureOfGo()
+	reason := plan.Uncertain
+	if x.frame.mayOmitResults() {
+		if ok, reason = false, omittedResult; len(x.frame.results()) == 0 {
+			return Object{Type: RawType, At: Missing(omittedResult)}, true
+		}
+	}
 	var parts []Object
 	var names []string
 	for i, v := range x.frame.results() {
-		part := Object{Type: v.Type, At: Missing(plan.Uncertain)}
+		part := Object{Type: v.Type, At: Missing(reason)}
 		if ok {
 			part.At = x.slot(signature.Results[i], x.stackPointer())
 		}
@@ -124,6 +131,31 @@ func (golang) result(x *Exit) (Object, bool) {
 		return parts[0], true
 	}
 	return Object{Type: types.Scalar(types.Opaque, types.Unsized, false, "("+strings.Join(names, ", ")+")"), Parts: parts}, true
+}
+
+// mayOmitResults reports whether the function may have results that are not described.
+// If it returns from a range over a function, the compiler renames the results that have
+// no name, and leaves them out. The others' registers are then unknown too.
+func (f *Frame) mayOmitResults() bool {
+	if slices.ContainsFunc(f.results(), func(v *Variable) bool { return v.Hidden }) {
+		return false
+	}
+	if u := f.unit; u.rangeBodies == nil {
+		u.rangeBodies = map[string]bool{}
+		var search func(scope debuginfo.DIE, depth int)
+		search = func(scope debuginfo.DIE, depth int) {
+			for child := range scope.Children() {
+				if tag := child.Tag(); depth < MaxScopes && (tag == dwarf.TagSubprogram || tag == dwarf.TagInlinedSubroutine || tag == dwarf.TagLexDwarfBlock) {
+					if function, _, isBody := strings.Cut(child.Name(), "-range"); isBody {
+						u.rangeBodies[function] = true
+					}
+					search(child, depth+1)
+				}
+			}
+		}
+		search(u.Root(), 0)
+	}
+	return f.unit.rangeBodies[f.outer.Name()]
 }
 
 // captured returns the location of a closure's variable at its entry.

@@ -6,6 +6,8 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
+	"github.com/sonde-trace/sonde/internal/object/isa"
+	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
@@ -14,6 +16,8 @@ import (
 func (f *Frame) Locate(v *Variable) Object {
 	o := Object{Type: v.Type}
 	switch {
+	case v.fault != "":
+		o.At = Missing(v.fault)
 	case v.Param && !f.inlined() && f.atFirstInstruction():
 		return Object{Type: v.Type, At: f.arrived(v)}
 	case v.Param:
@@ -136,12 +140,37 @@ func (f *Frame) isUnset(v *Variable) bool {
 		return false
 	}
 	declared, here := v.DIE.Decl(), f.Position()
+	if declared.Line == 0 && v.Type.Kind == types.Reference && !f.Optimized() { // clang gives a structured binding no line.
+		return !f.isStoredBefore(v)
+	}
 	if f.Optimized() || f.Go {
 		// Lines share addresses, so only the line that the user gave is certain.
 		here.Line = max(here.Line, f.probed.Line)
 		return declared.Line > here.Line && f.startsLine(declared, false)
 	}
 	return (declared.File == here.File || declared.File == "") && declared.Line >= here.Line && f.startsLine(declared, true)
+}
+
+// isStoredBefore reports whether an instruction between the start of a variable's
+// block and the point stores a word to its slot.
+func (f *Frame) isStoredBefore(v *Variable) bool {
+	address, ranges := f.locationOf(v.DIE).Address(), v.DIE.Parent().Ranges()
+	set, err := isa.For(f.Machine.Arch)
+	if address == nil || len(ranges) == 0 || err != nil {
+		return false
+	}
+	base, offset := split(address)
+	for at := ranges[0].Start; at < f.PC; {
+		in := set.DecodeInst(f.Module.ELF().At(at), at)
+		if in.Flow == isa.Undecodable {
+			break
+		}
+		if effect := set.Effect(in); effect.Store == isa.StoreRelative && f.Reg(effect.StoreBase) == base && effect.StoreEnd == offset+WordSize {
+			return true
+		}
+		at = in.Next()
+	}
+	return false
 }
 
 // startsLine reports whether the point lies before the code of a line or, if

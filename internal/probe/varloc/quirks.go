@@ -27,6 +27,8 @@ func (c compiler) fault(rule string) plan.Reason {
 // The rules that apply while a location is being worked out.
 var (
 	partialConstant = byLLVM.fault("partial constant")
+	openMPCounter   = byLLVM.fault("OpenMP counter")
+	omittedResult   = byGo.fault("result of a range over a function")
 	narrowShift     = byGCC.fault("narrow shift")
 	reusedAddress   = byGCC.fault("reused address register")
 )

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
 // Variable is a parameter or a local variable.
@@ -24,6 +25,8 @@ type Variable struct {
 	Hidden bool
 	// Boxed marks a Go variable that moved to the heap: its entry describes a pointer.
 	Boxed bool
+	// fault, unless empty, is why its description cannot be believed anywhere.
+	fault plan.Reason
 }
 
 const tagParameterPack dwarf.Tag = 0x4108
@@ -85,6 +88,9 @@ func (f *Frame) declared(scope debuginfo.DIE) []*Variable {
 		if f.Go && !goVariable(v, all) {
 			continue
 		}
+		if f.compiler() == byLLVM && f.Language != debuginfo.LangRust && !v.Param {
+			clangVariable(v, all)
+		}
 		switch {
 		case v.Result:
 			v.Index, results = results, results+1
@@ -95,6 +101,19 @@ func (f *Frame) declared(scope debuginfo.DIE) []*Variable {
 		all = append(all, v)
 	}
 	return all
+}
+
+// clangVariable recognizes the user's own among the variables that clang calls artificial:
+// the names of a structured binding, and the copies that OpenMP makes private.
+func clangVariable(v *Variable, earlier []*Variable) {
+	if !v.Hidden || v.Name == "" || v.Name[0] == '.' || strings.HasPrefix(v.Name, "__") {
+		return
+	}
+	v.Hidden = false
+	// The counter that follows a loop's bounds serves only to test whether the loop runs at all.
+	if n := len(earlier); n > 0 && (strings.HasPrefix(earlier[n-1].Name, ".capture_expr.") || earlier[n-1].fault != "") {
+		v.fault = openMPCounter
+	}
 }
 
 // nameParameter gives a parameter a name of its own, if it has none or is part of a pack.

@@ -1,9 +1,14 @@
 package varloc
 
 import (
+	"cmp"
+	"debug/elf"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -71,7 +76,7 @@ func (f *Frame) operandLocation(text string) Location {
 	if o.Symbol != "" {
 		symbol, ok := f.operandSymbol(o.Symbol)
 		if !ok {
-			return Missing(plan.Reason("no symbol " + o.Symbol))
+			return Missing(plan.Reason("no single symbol " + o.Symbol))
 		}
 		x = symbol.Plus(o.Offset)
 	}
@@ -87,8 +92,22 @@ func (f *Frame) operandLocation(text string) Location {
 	return InMemory(x)
 }
 
+// operandSymbol finds what an operand names. Of several, that is the static variable of
+// the probe's own source file, or else the global one.
 func (f *Frame) operandSymbol(name string) (*plan.Expr, bool) {
 	symbols := f.Module.SymbolsNamed(name)
+	if len(symbols) > 0 && symbols[0].Addr != symbols[len(symbols)-1].Addr {
+		function, _ := f.Module.SymbolFor(f.PC)
+		source := function.File
+		if data := f.Module.DWARF(); data != nil && data.UnitAt(f.PC) != nil {
+			source = cmp.Or(source, data.UnitAt(f.PC).Root().Name())
+		}
+		isOwn := func(s elffile.Symbol) bool { return s.Bind == elf.STB_LOCAL && path.Base(s.File) == path.Base(source) }
+		hasOwn := slices.ContainsFunc(symbols, isOwn)
+		symbols = slices.DeleteFunc(symbols, func(s elffile.Symbol) bool {
+			return source == "" || !isOwn(s) && (hasOwn || s.Bind == elf.STB_LOCAL)
+		})
+	}
 	if len(symbols) == 0 || symbols[0].Addr != symbols[len(symbols)-1].Addr {
 		return nil, false
 	}

@@ -39,6 +39,8 @@ func (p *Pass) Append(dst []byte, s plan.Shape) []byte {
 		return p.appendEnum(dst, s)
 	case plan.Wide:
 		return p.appendWide(dst, s)
+	case plan.WideString:
+		return p.appendWideString(dst, s)
 	case plan.Chars:
 		return p.appendChars(dst, s)
 	case plan.List:
