@@ -64,13 +64,11 @@ func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
 		if r.command != nil {
 			r.sentToGroup(syscall.SIGCONT) // Only the next one counts.
 		}
-		r.session.Suspend(func() {
-			launch.Raise(stop)
-			// These may be from before the stop or after it. The command's state will tell.
-			for ; len(signals) > 0; <-signals {
-				signaled, followed = time.Now(), false
-			}
-		})
+		launch.Raise(stop)
+		// These may be from before the stop or after it. The command's state will tell.
+		for ; len(signals) > 0; <-signals {
+			signaled, followed = time.Now(), false
+		}
 	}
 }
 

@@ -19,7 +19,7 @@ type liveFlags struct {
 	PIDs     []int32       `name:"pid" short:"p" placeholder:"PID" group:"Scope" help:"Attach to these running processes."`
 	All      bool          `short:"a" group:"Scope" help:"Trace every process that maps the probed files."`
 	NoFollow bool          `group:"Scope" help:"Leave child processes out."`
-	Hold     *bool         `negatable:"" group:"Scope" help:"Pause at fork, exec and dlopen until probes are in place. The default for a command, but not with -p."`
+	Hold     *bool         `negatable:"" group:"Scope" help:"Pause at exec and dlopen until probes are in place. The default for a command, but not with -p."`
 	Limit    uint64        `short:"n" placeholder:"N" group:"Scope" help:"Stop after N events."`
 	Duration time.Duration `short:"d" placeholder:"10s" group:"Scope" help:"Stop after this time."`
 

@@ -41,8 +41,8 @@ func TestAttachEndsWithoutATrace(t *testing.T) {
 		"count": {"-n1", 0, 0},
 	} {
 		sonde := b.attach(target, tt.flag, "work(n)")
-		if held := testprog.Status(target.PID, "TracerPid") != "0"; held != (tt.flag == "--hold") {
-			t.Errorf("%s: held is %v", name, held)
+		if tracer := testprog.Status(target.PID, "TracerPid"); tracer != "0" {
+			t.Errorf("%s: the target is traced by %s", name, tracer)
 		}
 		b.awaitCall(target, "", "work(1)") // Output is prompt.
 		if tt.signal != 0 {
@@ -53,9 +53,6 @@ func TestAttachEndsWithoutATrace(t *testing.T) {
 		}
 		target.Proceed()
 		target.Await("clean")
-		if tracer := testprog.Status(target.PID, "TracerPid"); tracer != "0" {
-			t.Errorf("%s: the target is still traced by %s", name, tracer)
-		}
 	}
 	b.expect(b.attach(target, "-d", "50ms", "work(n)").Finish(), "")
 }
@@ -78,7 +75,7 @@ func TestAttachToSeveralUntilTheLastEnds(t *testing.T) {
 	b.expect(sonde.Finish(), "work(1) work(2)")
 }
 
-func TestNewChildrenAndLibrariesAreArmedLate(t *testing.T) {
+func TestNewLibrariesAreArmedLateUnlessHeld(t *testing.T) {
 	b := newBench(t, `
 static void *old_thread(void *self) {
 	step("ready");

@@ -139,11 +139,9 @@ func TestScripts(t *testing.T) {
 	b.expect(b.trace("work(n)", "--", "./indirect"), "work(2)")
 }
 
-func TestLeakSanitizerIsNotHeld(t *testing.T) {
+func TestLeakSanitizer(t *testing.T) {
 	b := newBench(t, `int main(int argc, char **argv) { return work(argc), argc > 1 ? system("./prog") : 0; }`, "-fsanitize=address")
-	r := b.trace("work(n)", "--", "./prog")
-	b.expect(r, "work(1)")
-	testprog.Contains(t, r.Stderr, "LeakSanitizer")
+	b.expect(b.trace("work(n)", "--", "./prog"), "work(1)")
 	b.expect(b.trace("-s", "*:work(n)", "--", "sh", "-c", "./prog && true"), "work(1)")
 }
 
@@ -151,12 +149,12 @@ func TestSetuidProgram(t *testing.T) {
 	b := newBench(t, `
 int main(void) {
 	work(geteuid());
-	if (!fork()) call(load("./liba.so"), "alpha", 2), _exit(0);
-	return wait(NULL), 0;
+	return call(load("./liba.so"), "alpha", 2), 0;
 }`)
 	b.plugin("liba.so", "alpha")
 	b.Must("sh", "-c", "chown 54321 prog && chmod u+s prog && chmod a+rx . ..")
 	b.expect(b.trace("-s", "work(n)", "*:alpha(n)", "--", "./prog"), "work(54321) alpha(0) alpha(2)")
+	b.expect(b.trace("-s", "*:work(n)", "*:alpha(n)", "--", "env", "./prog"), "work(54321) alpha(0) alpha(2)")
 	for _, e := range b.events() {
 		if len(e.Stack) < 2 || e.Function == "work" && e.Stack[1].Function != "main" {
 			t.Errorf("the stack of %s is %v", e.Function, e.Stack)

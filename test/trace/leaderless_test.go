@@ -2,6 +2,7 @@ package trace_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,7 +46,10 @@ func TestAnotherProbeIsRemovedAfterTheMainThreadExits(t *testing.T) {
 	for _, stopped := range []bool{false, true} {
 		target := b.Start("./prog")
 		target.Await("ready")
-		sonde := b.attach(target, "work(n)")
+		// Without tracefs, each process gets a link of its own.
+		sonde := b.Start("unshare", slices.Concat([]string{"--mount", "sh", "-c", `mount -t tmpfs none /sys/kernel/tracing &&
+			exec setpriv --bounding-set=-sys_admin "$@"`, "sh", b.sonde}, traceArgs([]string{"work(n)", "-p", fmt.Sprint(target.PID)}))...)
+		sonde.AwaitNote("sonde: tracing")
 		if stopped {
 			sonde.Signal(syscall.SIGSTOP)
 			b.Must("sh", "-c", `while grep -qv ') T ' /proc/$0/task/*/stat; do sleep 0.01; done`, fmt.Sprint(sonde.PID))
@@ -94,7 +98,7 @@ func TestAttachToAReplacedProgramWithNoMainThread(t *testing.T) {
 	target.Proceed()
 	r := sonde.Finish()
 	b.expect(r, "work(1)")
-	testprog.Contains(t, r.Stderr, fmt.Sprintf("%s was replaced after pid %d started; tracing the running version (", b.Join("prog"), target.PID), "main thread")
+	testprog.Contains(t, r.Stderr, fmt.Sprintf("%s was replaced after pid %d started; tracing the running version (", b.Join("prog"), target.PID))
 	if e := b.events(); len(e) == 1 && (len(e[0].Stack) < 2 || e[0].Stack[1].Function != "survive") {
 		t.Errorf("the stack is %v", e[0].Stack)
 	}

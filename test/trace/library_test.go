@@ -61,16 +61,7 @@ int main(int argc, char **argv) {
 	const both = "alpha(0) alpha(1) beta(0) beta(2) alpha(0) alpha(3)"
 	b.expect(b.trace("liba:alpha(n)", "*:beta(n)", "--", "./prog"), both)
 	b.expect(b.trace("--no-hold", "./liba.so.1:alpha(n)", "./libb.so:beta(n)", "--", "./prog"), both)
-	t.Run("with every signal blocked", func(*testing.T) {
-		// Such a thread waits only briefly. A busy machine can outlast that, and sonde then says so.
-		var r testprog.Result
-		for range 5 {
-			if r = b.trace("liba:alpha(n)", "*:beta(n)", "--", "./prog", "block"); !strings.Contains(r.Stderr, "armed late") {
-				break
-			}
-		}
-		b.expect(r, both)
-	})
+	b.expect(b.trace("liba:alpha(n)", "*:beta(n)", "--", "./prog", "block"), both)
 
 	r := b.trace("*:gamma_ray", "libz:f", "libb:betta", "--", "./prog")
 	b.expect(r, "")

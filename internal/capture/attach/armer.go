@@ -4,7 +4,7 @@ package attach
 
 import (
 	"errors"
-	"os"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,18 +26,14 @@ type Options struct {
 	// Unloads watches the loader even where no probe needs it, so that the
 	// follower learns of each dlclose, and opens each library while it is there.
 	Unloads bool
-	// HoldAll keeps holding even a program that is known to dislike ptrace.
-	HoldAll bool
-	// Interrupt pauses a held thread. It may block.
-	Interrupt func(tid int32)
-	// Now gives the time on the clock of notices.
-	Now func() event.Time
+	// Hold makes a thread wait, at an exec and in its loader, until what is new is armed.
+	Hold bool
 }
 
 // Armer keeps the probes armed. It is safe for concurrent use.
 //
 // It hears of a change twice: from the follower's records, and for a held
-// process from the pause. Every entry point first catches up with the records,
+// thread from its notice. Every entry point first catches up with the records,
 // so that the two agree on the order of things.
 type Armer struct {
 	options  Options
@@ -50,14 +46,13 @@ type Armer struct {
 	everyone  *process // stands for all processes, if they are the scope
 	units     map[unitKey]*unit
 	resolvers []*plan.Indirect // by tag, from 1
-	paused    map[int32]pause  // by thread
 	late      atomic.Int64
 	starting  bool
 	running   []*process // while starting: those that everyone stands for
 	failure   error      // the first, while starting
 	stopped   bool
-	writes    *os.File // an inotify instance, or nil
-	writesFD  int
+	saidLate  bool
+	leases    leases
 }
 
 type process struct {
@@ -66,13 +61,16 @@ type process struct {
 	// recent are the files that it has mapped since the last look, and may have
 	// dropped again.
 	recent []*event.Mapping
+	// forkedAmidLoad says that its parent mapped those, so no loader will call for them.
+	forkedAmidLoad bool
 	// code has, by handle, where each file's code was last seen to be mapped.
 	code map[string]event.Mapping
-	held bool
+	// muted are the units that it has inherited but should not have.
+	muted []*unit
 	// leaderless says that the main thread has exited.
 	leaderless bool
-	// shy says that the process is not to be held once its libraries are loaded.
-	shy bool
+	// changesUser says that it is about to run a setuid or setgid program.
+	changesUser bool
 	// gained says that probes were added since settle last looked.
 	gained bool
 }
@@ -81,7 +79,7 @@ type process struct {
 func New(o Options) *Armer {
 	return &Armer{
 		options: o, planner: o.Planner, engine: o.Engine, follower: o.Follower,
-		processes: map[int32]*process{}, units: map[unitKey]*unit{}, paused: map[int32]pause{},
+		processes: map[int32]*process{}, units: map[unitKey]*unit{},
 	}
 }
 
@@ -98,14 +96,14 @@ func (a *Armer) fail(err error) bool {
 }
 
 // Start arms the images that the planner has checked. running says that they
-// are of running processes, and held that those are held.
-func (a *Armer) Start(images []planner.Image, running, held bool) error {
+// are of running processes.
+func (a *Armer) Start(images []planner.Image, running bool) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.starting = true
 	defer func() { a.starting, a.running = false, nil }()
 	for _, image := range images {
-		p := &process{pid: image.PID, held: held, code: map[string]event.Mapping{}}
+		p := &process{pid: image.PID, code: map[string]event.Mapping{}}
 		if image.PID == 0 {
 			a.everyone, a.running = p, a.allRunning()
 		} else {
@@ -119,12 +117,18 @@ func (a *Armer) Start(images []planner.Image, running, held bool) error {
 		case running:
 			a.lookAt(p, func(*proc.Process) ([]proc.Object, error) { return image.Objects, nil })
 		default:
-			a.checkShy(p, image.Objects)
+			p.changesUser = changesUser(image.Objects[0].Handle)
+			a.watchLibc(p, image.Objects)
 			a.watchLoader(p, choices, image.Objects)
 			a.watchCatches(p, choices, image.Objects)
 		}
 		for _, c := range choices {
 			a.armChoice(p, c, false)
+		}
+		if a.options.Hold && len(image.Objects) == 1 { // A static program's children may not be.
+			if shell, err := a.planner.Predict("sh", "/bin/sh"); err == nil {
+				a.watchLoader(p, nil, shell.Objects)
+			}
 		}
 		if running {
 			a.mendInPlace(p) // For its warning.
@@ -134,11 +138,39 @@ func (a *Armer) Start(images []planner.Image, running, held bool) error {
 	return a.failure
 }
 
+// ArmPlan arms a plan of the caller's own in a followed process that is waiting,
+// and in its later children. One file must always be given the same plan.
+func (a *Armer) ArmPlan(pid int32, o *proc.Object, own *plan.Plan) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.catchUp()
+	f, err := a.planner.Open(o)
+	if err != nil || a.stopped {
+		return err
+	}
+	p := a.processes[pid]
+	if p == nil {
+		p = &process{pid: pid, code: map[string]event.Mapping{}}
+		a.processes[pid] = p
+	}
+	a.starting, a.failure = true, nil
+	a.attach(p, a.unitFor(unitKey{f, "own"}, func(u *unit) error { u.plan = own; return nil }), false)
+	a.starting, p.gained = false, false
+	return a.failure
+}
+
+// scope returns all that may have links.
+func (a *Armer) scope() []*process {
+	if a.everyone != nil {
+		return []*process{a.everyone}
+	}
+	return slices.Collect(maps.Values(a.processes))
+}
+
 // armEveryone arms files for all processes.
 func (a *Armer) armEveryone(choices []planner.Choice) {
-	a.dropRewritten()
+	a.removeRewritten()
 	for _, c := range choices {
-		a.watchWrites(c.File)
 		u := a.armChoice(a.everyone, c, true)
 		if u == nil || len(u.plan.Indirect) == 0 {
 			continue
@@ -199,17 +231,18 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 			candidates = append(candidates, proc.Object{Mapping: *m})
 		}
 	}
-	p.recent = nil
+	p.recent, p.forkedAmidLoad = nil, false
 	choices := a.planner.Choose(candidates)
+	a.removeRewritten()
 	p.detach(func(l *link) bool {
 		wasMapped := l.mapped
 		l.mapped = isMapped(l.file)
 		// On overlayfs, a chmod since the link was made has put a copy in the file's place.
 		misplaced := !wasMapped && len(l.probes) > 0 && a.lacksBreakpoint(p, l, sampleSites)
 		unloaded := !l.mapped && l.file.AmbiguousSemaphore(l.plan) != 0
-		return misplaced || unloaded || l.mapped && isOutranked(l, choices) || a.planner.Files.Rewritten(l.file.Object.Handle)
+		return misplaced || unloaded || l.mapped && isOutranked(l, choices)
 	})
-	a.checkShy(p, objects)
+	a.watchLibc(p, objects)
 	a.watchLoader(p, choices, objects)
 	a.watchCatches(p, choices, objects)
 	for _, c := range choices {
@@ -249,7 +282,9 @@ func (a *Armer) watchLoader(p *process, choices []planner.Choice, objects []proc
 	if len(objects) == 0 {
 		return
 	}
-	needed := a.options.Unloads
+	// A static program that can dlopen has a loader of its own.
+	i := max(0, slices.IndexFunc(objects, func(o proc.Object) bool { return o.Loader }))
+	needed := a.options.Unloads || a.options.Hold && i > 0
 	for probe, s := range a.planner.Probes {
 		inMain := slices.ContainsFunc(choices, func(c planner.Choice) bool {
 			return c.File.Object.Handle == objects[0].Handle && slices.Contains(c.Probes, probe)
@@ -259,16 +294,14 @@ func (a *Armer) watchLoader(p *process, choices []planner.Choice, objects []proc
 	if !needed {
 		return
 	}
-	// A static program that can dlopen has a loader of its own.
-	i := max(0, slices.IndexFunc(objects, func(o proc.Object) bool { return o.Loader }))
 	if f, err := a.planner.Open(&objects[i]); err == nil {
 		a.attach(p, a.loaderUnit(f), true)
 	}
 }
 
-// settle counts what a process gained as late, unless it was paused meanwhile.
-func (a *Armer) settle(p *process, paused bool) {
-	if p.gained && !paused {
+// settle counts what a process gained as late, unless it waited meanwhile.
+func (a *Armer) settle(p *process, waited bool) {
+	if p.gained && !waited {
 		a.late.Add(1)
 	}
 	p.gained = false
@@ -286,9 +319,9 @@ func (a *Armer) Stop() {
 	}
 	a.mu.Unlock()
 	a.engine.DetachAll()
-	_ = a.writes.Close() // It may be nil.
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.leases.close()
 	a.mendAll()
 }
 

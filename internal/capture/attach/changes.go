@@ -1,9 +1,9 @@
 package attach
 
 import (
+	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
@@ -25,38 +25,27 @@ func (a *Armer) catchUp() {
 	if a.stopped {
 		changes = nil
 	}
-	gained := make([]chan bool, len(notices))
-	for i, n := range notices {
-		if gained[i] = make(chan bool, 1); n.Spinning {
-			go a.interrupt(n, gained[i])
-		}
-	}
 	for _, c := range changes {
 		a.changed(c)
 	}
 	for _, c := range changes {
 		// New mappings come in bursts, and need one look. A held process that has
-		// made some will pause in its loader, but its new child will not.
-		if p := a.processes[c.PID]; p != nil && len(p.recent) > 0 && (!p.held || c.Kind == event.Fork) {
-			a.look(p)
-			a.settle(p, p.held)
+		// made some will wait in its loader, but its new child will not.
+		if p := a.processes[c.PID]; p != nil && len(p.recent) > 0 && (p.forkedAmidLoad || !a.willWait(p)) {
+			a.lookLate(p)
 		}
 	}
-	for i, n := range notices {
-		gained[i] <- a.noticed(n)
+	for _, n := range notices {
+		a.noticed(n)
 	}
 }
 
-// interrupt pauses a thread that waits for that, unless it has given up.
-func (a *Armer) interrupt(n engine.Notice, gained <-chan bool) {
-	const patience = 200 * time.Millisecond // As in package bpfgen.
-	inTime := func() bool { return time.Duration(a.options.Now()-n.Time) < patience }
-	if inTime() {
-		a.options.Interrupt(n.TID)
-	}
-	if !inTime() && <-gained {
-		a.late.Add(1)
-	}
+// lookLate arms what a running process has mapped. A child misses nothing in a
+// library that its parent is still loading, since that thread waits.
+func (a *Armer) lookLate(p *process) {
+	harmless := p.forkedAmidLoad && a.willWait(p)
+	a.look(p)
+	a.settle(p, harmless)
 }
 
 func (a *Armer) changed(c procwatch.Change) {
@@ -68,20 +57,19 @@ func (a *Armer) changed(c procwatch.Change) {
 	case a.everyone != nil && c.Kind == event.Map:
 		a.armMapped(c.Mapping)
 	case c.Kind == event.Fork && p == nil && a.processes[c.Parent] != nil:
-		a.forked(a.processes[c.Parent], c.PID)
+		a.forked(a.processes[c.Parent], c)
 	case p == nil:
 	case c.MainOnly:
 		a.checkMainThread(p)
 	case c.Kind == event.Exit:
-		if len(p.recent) > 0 && !p.held { // Only to count what was missed.
-			a.look(p)
-			a.settle(p, false)
+		if len(p.recent) > 0 { // Only to count what was missed.
+			a.lookLate(p)
 		}
-		a.engine.Detach(int(p.pid))
+		a.engine.Exited(int(p.pid))
 		delete(a.processes, p.pid)
-	case c.Kind == event.Exec && !p.held: // A held one will pause.
-		a.execed(p, c.ByMain)
-	case c.Kind == event.Map && (!p.held || p.watchesLoader()):
+	case c.Kind == event.Exec:
+		a.execed(p, c)
+	case c.Kind == event.Map:
 		if !slices.ContainsFunc(p.recent, func(m *event.Mapping) bool { return m.Handle == c.Mapping.Handle }) {
 			p.recent = append(p.recent, c.Mapping)
 		}
@@ -96,61 +84,83 @@ func (a *Armer) armMapped(m *event.Mapping) {
 	}
 }
 
-func (a *Armer) forked(parent *process, pid int32) {
-	p := &process{pid: pid, held: parent.held, recent: slices.Clone(parent.recent), code: maps.Clone(parent.code)}
-	a.processes[pid] = p
+func (a *Armer) forked(parent *process, c procwatch.Change) {
+	p := &process{
+		pid: c.PID, code: maps.Clone(parent.code), muted: slices.Clone(parent.muted),
+		recent: slices.Clone(parent.recent), forkedAmidLoad: len(parent.recent) > 0,
+	}
+	a.processes[p.pid] = p
+	a.engine.Forked(int(parent.pid), int(p.pid), c.Time)
+	for _, u := range p.muted {
+		u.mute(p)
+	}
 	for _, hasProbes := range []bool{true, false} { // Probes are the more urgent.
 		for _, l := range parent.links {
 			if hasProbes == (l.plan != nil) {
-				a.attach(p, l.unit, l.mapped)
+				gained := p.gained
+				// It lacks such a link only if it began while a thread of its parent waited for it.
+				if a.attach(p, l.unit, l.mapped); l.inherited && a.options.Hold {
+					p.gained = gained
+				}
 			}
 		}
 	}
-	a.settle(p, p.held)
+	a.settle(p, false)
 }
 
-// execed makes a process's links again if need be: they belong to the main
-// thread, which another thread's exec ends. The old ones must be gone first,
-// since they would fire at the breakpoints of the new ones.
-func (a *Armer) execed(p *process, byMain bool) {
-	p.leaderless = false
+// execed makes links again if need be. A process's own belong to its main thread,
+// which another thread's exec ends. Inherited ones are perf events, which a change
+// of user ends.
+func (a *Armer) execed(p *process, c procwatch.Change) {
+	p.leaderless, p.changesUser, p.forkedAmidLoad = false, false, false
+	clear(p.code)
 	a.dropSemaphores(p)
-	if !byMain {
+	for _, l := range p.links {
+		if c.ChangedUser && l.inherited {
+			l.mute(p)
+			l.inherited, p.gained = false, p.gained || l.hasProbes()
+			a.attachOwn(p, l)
+		}
+	}
+	if !c.ByMain {
 		a.relink(p, false)
-		a.settle(p, p.held)
 	}
+	a.settle(p, false)
 }
 
+// relink makes a process's own links again. The old ones must be gone first,
+// since they would fire at the breakpoints of the new ones.
 func (a *Armer) relink(p *process, sameImage bool) {
-	links := p.links
-	a.engine.DetachNow(int(p.pid))
-	p.links = nil
-	for _, l := range links {
-		a.attach(p, l.unit, sameImage && l.mapped)
+	for _, l := range p.links {
+		if l.inherited {
+			continue
+		}
+		for _, program := range l.programs() {
+			program.Detach(int(p.pid))
+		}
+		l.mapped, p.gained = l.mapped && sameImage, p.gained || l.hasProbes()
+		a.attachOwn(p, l)
 	}
 }
 
-// noticed acts on a notice, and reports whether that armed anything.
-func (a *Armer) noticed(n engine.Notice) (gained bool) {
-	p := a.processes[n.PID]
-	if p != nil && p.held || a.stopped {
-		a.paused[n.TID] = pause{p, n.Tag == loaderTag}
-	}
-	if a.everyone != nil {
-		p = a.everyone
-	}
+// noticed acts on a notice, and lets its thread go on.
+func (a *Armer) noticed(n engine.Notice) {
+	p := cmp.Or(a.everyone, a.processes[n.PID])
 	switch {
 	case p == nil || a.stopped:
-		return false
+		a.engine.Resume(n)
+		return
 	case n.Tag > loaderTag:
 		a.resolved(p, n.PID, a.resolvers[n.Tag-1], addr.Runtime(n.Values[0]))
+	case n.Tag == execTag:
+		a.beforeExec(p, n.TID, addr.Runtime(n.Values[0]))
+	case n.Tag == protectTag:
+		a.mendRange(p, addr.Runtime(n.Values[0]), n.Values[1])
 	default:
 		if a.options.Unloads {
 			a.follower.Refresh(p.pid)
 		}
 		a.look(p)
 	}
-	gained = p.gained
-	a.settle(p, p.held)
-	return gained
+	a.settle(p, a.engine.Resume(n))
 }

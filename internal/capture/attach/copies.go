@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
@@ -18,24 +19,43 @@ import (
 // A program may copy its own code, as servers do to put it on huge pages. The
 // copy has the breakpoints too, but the kernel does not know them there: it
 // would end the program at the first, and never removes them. So they are taken
-// out of the copy at that first hit, or else when the recording ends.
+// out of the copy while a held thread waits to make it executable, or else when
+// the recording ends.
 
-// Trapped reports whether a thread has met a copy of a breakpoint at an address.
-// The copy's code is then as it should be.
-func (a *Armer) Trapped(tid int32, at addr.Runtime) (mended bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.catchUp()
-	a.withCopies(tid, func(p *process, c copies) {
-		for f, sites := range p.sites() {
+// mendRange looks for page-aligned copies in memory that is about to become executable.
+func (a *Armer) mendRange(p *process, start addr.Runtime, size uint64) {
+	var fault error // A file that has shrunk has nothing to restore from.
+	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
+	target, err := proc.Open(p.pid)
+	if err != nil {
+		return
+	}
+	defer target.Close()
+	memory, err := target.Memory(os.O_RDWR)
+	if err != nil {
+		return
+	}
+	defer memory.Close()
+	c := copies{code{{Start: start, End: start + addr.Runtime(size)}}, p.pid, memory}
+	isAnonymous := sync.OnceValue(func() bool {
+		maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{Data: true})
+		return !slices.ContainsFunc(maps, func(m event.Mapping) bool { return m.Handle != "" && m.Start < c.code[0].End && start < m.End })
+	})
+	all, page := p.sites(), make([]byte, os.Getpagesize())
+	for at := start; at < c.code[0].End; at += addr.Runtime(len(page)) {
+		if _, err := memory.ReadAt(page, int64(at)); err != nil || !bytes.Contains(page, uprobe.Breakpoint()) {
+			continue
+		}
+		for f, sites := range all {
 			for _, site := range sites {
-				if start := at - addr.Runtime(site); !mended && c.hold(f, start, site) {
-					mended = a.mend(c, f, start, sites)
+				within := int(site) % len(page)
+				origin := at + addr.Runtime(within) - addr.Runtime(site)
+				if bytes.HasPrefix(page[within:], uprobe.Breakpoint()) && c.hold(f, origin, site) && isAnonymous() {
+					a.mend(c, f, origin, []addr.Offset{site})
 				}
 			}
 		}
-	})
-	return mended
+	}
 }
 
 // mendAll looks for copies that have taken the place of a file's own mapping.
@@ -51,22 +71,20 @@ func (a *Armer) mendInPlace(p *process) {
 		start := m.Start - addr.Runtime(m.Offset)
 		covered := ok && m.Offset <= sites[0] && start+addr.Runtime(sites[len(sites)-1]) < m.End
 		if ok && (!covered || !proc.StillMaps(p.pid, &m)) {
-			a.withCopies(p.pid, func(_ *process, c copies) { a.mend(c, f, start, sites) })
+			a.withCopies(p.pid, func(c copies) { a.mend(c, f, start, sites) })
 		}
 	}
 }
 
 // mend restores those of a file's sites that have been copied. start is where
 // the copy would have the file's first byte.
-func (a *Armer) mend(c copies, f *planner.File, start addr.Runtime, sites []addr.Offset) (whole bool) {
-	whole = true
+func (a *Armer) mend(c copies, f *planner.File, start addr.Runtime, sites []addr.Offset) {
 	for _, site := range sites {
 		if c.hold(f, start, site) {
 			a.planner.Say(fmt.Sprintf("warning: pid %d runs a copy of the code of %s, such as one on huge pages, where probes cannot fire", c.pid, f.Object.Path))
-			whole = c.restore(f, start, site) && whole
+			c.restore(f, start, site)
 		}
 	}
-	return whole
 }
 
 // sites returns the offsets of a process's breakpoints in each file, in order.
@@ -90,21 +108,21 @@ type copies struct {
 	memory *os.File
 }
 
-// withCopies calls use unless the thread's process is gone, or has no such memory.
-func (a *Armer) withCopies(tid int32, use func(*process, copies)) {
+// withCopies calls use unless the process is gone, or has no such memory.
+func (a *Armer) withCopies(pid int32, use func(copies)) {
 	var fault error // A file that has shrunk has nothing to restore from.
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
-	target, err := proc.Open(tid)
+	target, err := proc.Open(pid)
 	if err != nil {
 		return
 	}
 	defer target.Close()
 	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
 	maps = slices.DeleteFunc(maps, func(m event.Mapping) bool { return m.Handle != "" })
-	if p := a.processes[target.PID]; p != nil && len(maps) > 0 {
+	if len(maps) > 0 {
 		if memory, err := target.Memory(os.O_RDWR); err == nil {
 			defer memory.Close()
-			use(p, copies{maps, target.PID, memory})
+			use(copies{maps, target.PID, memory})
 		}
 	}
 }
@@ -136,12 +154,11 @@ func (c copies) hold(f *planner.File, start addr.Runtime, site addr.Offset) bool
 }
 
 // restore puts back the file's instruction at a site, if there is a breakpoint.
-func (c copies) restore(f *planner.File, start addr.Runtime, site addr.Offset) bool {
+func (c copies) restore(f *planner.File, start addr.Runtime, site addr.Offset) {
 	at, now := int64(start)+int64(site), make([]byte, len(uprobe.Breakpoint()))
 	_, err := c.memory.ReadAt(now, at)
 	if err == nil && bytes.Equal(now, uprobe.Breakpoint()) {
 		copy(now, f.Module.ELF().Bytes()[site:])
-		_, err = c.memory.WriteAt(now, at)
+		_, _ = c.memory.WriteAt(now, at) // It fails only for a process that is gone.
 	}
-	return err == nil
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 )
 
@@ -34,14 +33,12 @@ func (a *Armer) checkMainThread(p *process) {
 // anchor leaves out the links that only watch for catches, as watchCatches does.
 func (a *Armer) anchor(p *process) {
 	for _, l := range p.links {
-		if l.plan != nil && l.plan.Empty() {
+		if l.inherited || l.plan != nil && l.plan.Empty() {
 			continue
 		}
 		l.filtered, p.gained = true, p.gained || a.lacksBreakpoint(p, l, math.MaxInt)
-		for _, program := range []engine.Program{l.program, l.watcher} {
-			if program != nil {
-				a.fail(program.Anchor(l.file.Object.Handle, int(p.pid)))
-			}
+		for _, program := range l.programs() {
+			a.fail(program.Anchor(l.file.Object.Handle, int(p.pid)))
 		}
 		a.noteFiltered(p, l)
 	}

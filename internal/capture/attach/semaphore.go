@@ -21,9 +21,6 @@ import (
 // (RELRO) on the same page of the file, and that mapping comes first until the
 // loader makes it read-only. Such a probe is linked only after that.
 
-// initTag marks the notice that a file's constructors are about to run.
-const initTag = -1
-
 // mappingsOf returns a process's mappings of a file, and the file's bias there.
 func (a *Armer) mappingsOf(p *process, f *planner.File) (own []event.Mapping, bias uint64) {
 	target, err := proc.Open(p.pid)

@@ -23,11 +23,15 @@ type unit struct {
 	plan     *plan.Plan
 	program  engine.Program // nil if the plan has no hits or calls
 	watches  []lower.Watch
-	watchers map[bool]engine.Program // by whether they pause the thread
-	verified bool                    // its probes have been looked for in some process
+	watcher  engine.Program // nil with no watches
+	verified bool           // its probes have been looked for in some process
 }
 
 func (u *unit) hasProbes() bool { return u.plan != nil && !u.plan.Empty() }
+
+func (u *unit) programs() []engine.Program {
+	return slices.DeleteFunc([]engine.Program{u.program, u.watcher}, func(p engine.Program) bool { return p == nil })
+}
 
 type unitKey struct {
 	file *planner.File
@@ -37,9 +41,9 @@ type unitKey struct {
 // link is a unit in one process.
 type link struct {
 	*unit
-	watcher  engine.Program
-	filtered bool // it is file-wide, and the program tests the process
-	mapped   bool // the file was mapped at the last look
+	inherited bool // children get it
+	filtered  bool // it is file-wide, and the program tests the process
+	mapped    bool // the file was mapped at the last look
 }
 
 // sites returns where a link has its breakpoints.
@@ -59,13 +63,19 @@ func (a *Armer) unitFor(key unitKey, build func(*unit) error) *unit {
 	if ok {
 		return u
 	}
-	u = &unit{file: key.file, watchers: map[bool]engine.Program{}}
+	u = &unit{file: key.file}
 	err := build(u)
 	if err == nil && u.plan != nil {
 		a.planner.Announce(u.plan)
 		if len(u.plan.Hits)+len(u.plan.Calls)+len(u.plan.Catches) > 0 {
 			u.program, err = a.engine.Load(u.plan)
 		}
+	}
+	if err == nil && u.watches != nil {
+		for i := range u.watches {
+			u.watches[i].Hold = a.options.Hold
+		}
+		u.watcher, err = a.engine.LoadWatches(addr.Host(), u.watches)
 	}
 	if a.fail(err) || u.program == nil && u.watches == nil {
 		u = nil
@@ -88,25 +98,24 @@ func (a *Armer) probeUnit(c planner.Choice) *unit {
 	})
 }
 
-// loaderTag marks the loader's notices. Higher tags count resolvers from 1.
-const loaderTag = 0
+// The tags of notices. Higher ones count resolvers from 1.
+const (
+	loaderTag = -iota
+	initTag   // a file's constructors are about to run
+	execTag
+	protectTag // memory is about to become executable
+)
 
 // loaderUnit watches the function that a loader calls for debuggers, after it
 // has mapped or removed objects and before it runs their constructors.
 func (a *Armer) loaderUnit(f *planner.File) *unit {
 	return a.unitFor(unitKey{f, "loader"}, func(u *unit) error {
-		elf := f.Module.ELF()
-		hooks := elf.Lookup("_dl_debug_state")
-		if len(hooks) == 0 || elf.Arch != addr.Host() {
-			return nil
-		}
-		site := plan.Site{Linked: hooks[0].Addr}
-		var ok bool
-		if site.At, ok = elf.Offset(site.Linked); !ok {
+		site, ok := siteOf(f, "_dl_debug_state")
+		if !ok {
 			return nil
 		}
 		// glibc also calls it before a change, when r_state is not RT_CONSISTENT.
-		if debug := elf.Lookup("_r_debug"); len(debug) > 0 {
+		if debug := f.Module.ELF().Lookup("_r_debug"); len(debug) > 0 {
 			const stateOffset = 24
 			site.Guard = plan.Binary(plan.OpEq, plan.Load(plan.Address(debug[0].Addr+stateOffset), 4), plan.Const(0))
 		}
@@ -117,59 +126,64 @@ func (a *Armer) loaderUnit(f *planner.File) *unit {
 
 // attach links a unit, which may be nil, to a process, unless it is linked.
 func (a *Armer) attach(p *process, u *unit, mapped bool) {
-	if u == nil || p.has(u) || a.starting && a.isPatched(p, u) {
+	if u == nil || p.has(u) || a.starting && a.isPatched(p, u) || !a.lease(u.file) {
 		return
 	}
-	l := &link{unit: u, filtered: p.leaderless, mapped: mapped}
+	l := &link{unit: u, mapped: mapped}
 	p.links = append(p.links, l)
-	if l.filtered {
-		a.noteFiltered(p, l)
-	}
-	a.attachProgram(p, l, u.program)
-	a.attachWatcher(p, l)
-	if u.hasProbes() {
+	if had := a.follow(p, l); !had && u.hasProbes() {
 		p.gained = true
+	}
+	if !l.inherited {
+		a.attachOwn(p, l)
 	}
 	a.planner.MarkArmed(u.probes)
 }
 
-// attachWatcher links the variant of a unit's watches that suits the process:
-// one that is not held must not be sent the hold signal.
-func (a *Armer) attachWatcher(p *process, l *link) {
-	if len(l.watches) == 0 {
-		return
+// follow makes a link that children inherit, if it should and can. It reports
+// whether the process has had it from its start.
+func (a *Armer) follow(p *process, l *link) (had bool) {
+	// Beside a muted unit, a child would inherit some probes twice.
+	if p == a.everyone || p.changesUser || l.file.AmbiguousSemaphore(l.plan) != 0 ||
+		slices.ContainsFunc(p.muted, func(u *unit) bool { return u.file == l.file }) {
+		return false
 	}
-	watcher := l.watchers[p.held]
-	if watcher == nil {
-		watches := slices.Clone(l.watches)
-		for i := range watches {
-			watches[i].Hold = p.held
+	had = true
+	for _, program := range l.programs() {
+		already, err := program.Follow(l.file.Object.Handle, int(p.pid), !a.starting)
+		if err != nil && !errors.Is(err, unix.ESRCH) {
+			if a.options.Hold && !errors.Is(err, engine.ErrBusy) && !a.saidLate {
+				a.saidLate = true
+				a.planner.Say(fmt.Sprintf("note: new children are armed late: %v", err))
+			}
+			l.mute(p)
+			return false
 		}
-		var err error
-		if watcher, err = a.engine.LoadWatches(addr.Host(), watches); a.fail(err) {
-			return
-		}
-		l.watchers[p.held] = watcher
+		had = had && already
 	}
-	if former := l.watcher; former != watcher {
-		l.watcher = watcher
-		a.attachProgram(p, l, watcher)
-		if former != nil {
-			former.Detach(int(p.pid))
+	l.inherited = true
+	return had
+}
+
+// attachOwn makes a link for one process alone.
+func (a *Armer) attachOwn(p *process, l *link) {
+	if l.filtered = p.leaderless; l.filtered {
+		a.noteFiltered(p, l)
+	}
+	for _, program := range l.programs() {
+		attach := program.Attach
+		if l.filtered {
+			attach = program.AttachFiltered
+		}
+		if err := attach(l.file.Object.Handle, int(p.pid)); !errors.Is(err, unix.ESRCH) {
+			a.fail(err)
 		}
 	}
 }
 
-func (a *Armer) attachProgram(p *process, l *link, program engine.Program) {
-	if program == nil {
-		return
-	}
-	attach := program.Attach
-	if l.filtered {
-		attach = program.AttachFiltered
-	}
-	if err := attach(l.file.Object.Handle, int(p.pid)); err != nil && !errors.Is(err, unix.ESRCH) {
-		a.fail(err)
+func (u *unit) mute(p *process) {
+	for _, program := range u.programs() {
+		program.Mute(int(p.pid))
 	}
 }
 
@@ -179,19 +193,14 @@ func (p *process) detach(stale func(*link) bool) {
 		if !stale(l) {
 			return false
 		}
-		for _, program := range []engine.Program{l.program, l.watcher} {
-			if program != nil {
-				program.DetachNow(int(p.pid))
-			}
+		if l.inherited {
+			l.mute(p)
+			p.muted = append(p.muted, l.unit)
+		}
+		for _, program := range l.programs() {
+			program.Detach(int(p.pid))
 		}
 		return true
-	})
-}
-
-// watchesLoader reports whether the process will stop once its libraries are mapped.
-func (p *process) watchesLoader() bool {
-	return slices.ContainsFunc(p.links, func(l *link) bool {
-		return l.plan == nil && l.watches[0].Tag == loaderTag && l.mapped && !l.file.Object.Main
 	})
 }
 

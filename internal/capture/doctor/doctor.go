@@ -57,6 +57,7 @@ func Diagnose() []Finding {
 		{"btf", false, checkTypes},
 		{"proc", false, checkProc},
 		{"mappings", false, checkMappings},
+		{"children", true, checkChildren},
 		{"ptrace", false, checkPtrace},
 	} {
 		f := Finding{Check: c.name, Status: Skipped, Detail: "it cannot be tried without the above"}
@@ -155,6 +156,17 @@ func checkMappings(uprobe.Trial) (status Status, detail, remedy string) {
 	return Limited, "without perf events, short-lived mappings are missed and -a is refused: " + cause, remedy
 }
 
+func checkChildren(t uprobe.Trial) (status Status, detail, remedy string) {
+	if t.Children == nil {
+		return OK, "children inherit uprobes, so they are probed from their first call", ""
+	}
+	cause, remedy := t.Children.Error(), "use Linux 6.12 or later, with CONFIG_DEBUG_INFO_BTF"
+	if errors.Is(t.Children, os.ErrPermission) {
+		cause, remedy = whyRefused("perf_event_open", capSysAdmin, capDACOverride)
+	}
+	return Limited, "under uprobes, new children are armed late: " + cause, remedy
+}
+
 func checkPtrace(uprobe.Trial) (status Status, detail, remedy string) {
 	child, err := launch.Start(launch.Command{Args: []string{"a command"}})
 	if err != nil {
@@ -162,11 +174,11 @@ func checkPtrace(uprobe.Trial) (status Status, detail, remedy string) {
 	}
 	defer child.Abort()
 	if unix.PtraceSeize(int(child.PID)) == nil {
-		return OK, "a command can be held while its new processes and libraries are armed", ""
+		return OK, "a thread can be seized across its exec, as the in-process engine needs", ""
 	}
 	cause, remedy := whyRefused("ptrace", capSysPtrace)
 	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "3" {
 		cause, remedy = "Yama forbids it", "boot with kernel.yama.ptrace_scope below 3"
 	}
-	return Limited, "without ptrace, new processes and libraries are armed late: " + cause, remedy
+	return Limited, "without ptrace, only the kernel engine works: " + cause, remedy
 }

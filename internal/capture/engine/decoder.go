@@ -119,7 +119,7 @@ func (d *Decoder) Counters() Counters {
 // Notice decodes the record of a watch. Any goroutine may call it.
 func (d *Decoder) Notice(r lower.Record, t event.Time) Notice {
 	s, v := d.sourceOf(r), new(evaluator)
-	notice := Notice{Tag: s.Watch.Tag, PID: r.PID(), TID: r.TID(), Time: t, Spinning: r.Marked()}
+	notice := Notice{Tag: s.Watch.Tag, PID: r.PID(), TID: r.TID(), Time: t, Held: r.Marked()}
 	v.at(r, s, &s.Watch.Site)
 	for _, shape := range s.Watch.Site.Fetches {
 		number, _ := shape.(plan.Number)

@@ -4,6 +4,8 @@
 package engine
 
 import (
+	"errors"
+
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
@@ -19,9 +21,12 @@ type Engine interface {
 	LoadWatches(addr.Arch, []lower.Watch) (Program, error)
 	// Notices returns those that it has not returned before.
 	Notices() []Notice
-	// Detach starts to remove all probes from a process. DetachNow also waits.
-	Detach(pid int)
-	DetachNow(pid int)
+	// Resume lets a notice's thread go on, and reports whether it was still waiting.
+	Resume(Notice) bool
+	// Forked says that a process began at a time, with what its parent had from Follow.
+	Forked(parent, child int, at event.Time)
+	// Exited frees what was kept for a process.
+	Exited(pid int)
 	// DetachAll ends the recording, and returns when no probe is left.
 	DetachAll()
 	// NeedsMainThread reports whether probes stop firing when a process's first thread exits.
@@ -38,10 +43,21 @@ type Program interface {
 	AttachFiltered(path string, pid int) error
 	// Anchor keeps what Attach has armed, once the first thread has exited.
 	Anchor(path string, pid int) error
-	// Detach starts to remove the probes from a process. DetachNow also waits.
+	// Detach undoes those three for a process, and waits until that is done.
 	Detach(pid int)
-	DetachNow(pid int)
+
+	// Follow arms all probes in a process and in all that it starts, and reports whether
+	// it has inherited them already. With hurry, the error may be ErrBusy.
+	Follow(path string, pid int, hurry bool) (had bool, err error)
+	// Mute drops a process's hits at the probes that it has through Follow.
+	Mute(pid int)
+
+	// Remove takes the probes out of every process, and waits until that is done.
+	Remove()
 }
+
+// ErrBusy says that the kernel is slow to arm probes that children inherit.
+var ErrBusy = errors.New("the kernel is busy with other uprobes")
 
 // Notice says that a thread passed a Watch.
 type Notice struct {
@@ -50,9 +66,8 @@ type Notice struct {
 	Time     event.Time
 	// Values has a number for each fetch, which is zero if it is unavailable.
 	Values []uint64
-	// Spinning says that the thread can take no hold signal, and waits briefly
-	// for PTRACE_INTERRUPT instead.
-	Spinning bool
+	// Held says that the thread waits for Resume, though not for ever.
+	Held bool
 }
 
 // Counters are the totals for a summary.

@@ -187,13 +187,9 @@ func (p *Process) explain(err error) error {
 type Status struct {
 	// Parent is the parent's ID, or 0 if that is outside sonde's pid namespace.
 	Parent int32
-	// Tracer is the thread that traces the main thread, on the same terms.
-	Tracer int32
-	// Stopped says that job control has stopped the main thread. If it is Traced,
-	// that shows as Trapped, as do all the tracer's other stops.
-	Stopped, Trapped, Traced bool
-	// Blocked is the main thread's signal mask.
-	Blocked, Pending, Ignored, Caught Signals
+	// Stopped says that job control has stopped the main thread.
+	Stopped                  bool
+	Pending, Ignored, Caught Signals
 	// ShadowStack says that the processor checks the main thread's returns.
 	ShadowStack bool
 
@@ -216,13 +212,11 @@ func (p *Process) Status() (Status, error) {
 		set, _ := strconv.ParseUint(field(content, key), 16, 64)
 		return Signals(set)
 	}
-	state := field(content, "State")
 	return Status{
-		Parent: ownID(field(content, "PPid")), Tracer: ownID(field(content, "TracerPid")),
-		Stopped: strings.HasPrefix(state, "T"), Trapped: strings.HasPrefix(state, "t"),
-		Blocked: signals("SigBlk"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"), Pending: signals("ShdPnd"),
-		Traced: field(content, "TracerPid") != "0", ShadowStack: strings.Contains(field(content, "x86_Thread_features"), "shstk"),
-		process: ownID(field(content, "Tgid")),
+		Parent: ownID(field(content, "PPid")), Stopped: strings.HasPrefix(field(content, "State"), "T"),
+		Pending: signals("ShdPnd"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
+		ShadowStack: strings.Contains(field(content, "x86_Thread_features"), "shstk"),
+		process:     ownID(field(content, "Tgid")),
 	}, nil
 }
 
@@ -264,4 +258,23 @@ func readAt(dir *os.File, name string) ([]byte, error) {
 	content := bytes.NewBuffer(make([]byte, 0, 2048))
 	_, err = io.Copy(content, f)
 	return content.Bytes(), err
+}
+
+// OpenPath returns an O_PATH descriptor of what a path means to a thread.
+func OpenPath(tid int32, path string) (int, error) {
+	dir, err := openFolder(tid)
+	if err != nil {
+		return -1, err
+	}
+	defer dir.Close()
+	start, how := "cwd", unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS}
+	if strings.HasPrefix(path, "/") {
+		start, how.Resolve = "root", how.Resolve|unix.RESOLVE_IN_ROOT
+	}
+	from, err := openAt(dir, start, unix.O_PATH)
+	if err != nil {
+		return -1, err
+	}
+	defer from.Close()
+	return unix.Openat2(int(from.Fd()), path, &how)
 }

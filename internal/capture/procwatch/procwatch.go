@@ -41,6 +41,10 @@ type Change struct {
 	PID, Parent int32
 	// ByMain says that the main thread made the Exec.
 	ByMain bool
+	// ChangedUser says that the Exec was of a setuid program, and ended the process's perf events.
+	ChangedUser bool
+	// Time is that of a Fork, or zero if it is not known.
+	Time event.Time
 	// MainOnly says that an Exit is the main thread's, and that others are left.
 	MainOnly bool
 	Mapping  *event.Mapping

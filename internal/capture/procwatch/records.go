@@ -133,7 +133,7 @@ func (f *Follower) fork(parent *process, pid int32, at event.Time) *process {
 	p := f.add(pid)
 	p.comm, p.root, p.mappings, p.blind = parent.comm, parent.root, maps.Clone(parent.mappings), parent.blind
 	f.emit(event.Event{Kind: event.Fork, Time: at, PID: pid, TID: pid, Parent: parent.pid, Comm: p.comm})
-	f.change(Change{Kind: event.Fork, PID: pid, Parent: parent.pid})
+	f.change(Change{Kind: event.Fork, PID: pid, Parent: parent.pid, Time: at})
 	return p
 }
 
@@ -167,6 +167,7 @@ func (f *Follower) survived(p *process) bool {
 	}
 	if !f.all {
 		f.watchThreads(p, target)
+		f.change(Change{Kind: event.Exec, PID: p.pid, ByMain: true, ChangedUser: true})
 	}
 	_, err = f.snapshot(p, target)
 	return !errors.Is(err, proc.ErrGone)

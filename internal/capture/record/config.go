@@ -29,7 +29,7 @@ type Hold uint8
 
 // The choices.
 const (
-	// HoldLaunched holds a launched command, unless it cannot be ptraced.
+	// HoldLaunched holds a launched command, and no other process.
 	HoldLaunched Hold = iota
 	HoldAlways
 	HoldNever

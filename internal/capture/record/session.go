@@ -40,7 +40,6 @@ type Session struct {
 	engine   *uprobe.Engine      // nil with no probes, as is armer
 	armer    *attach.Armer
 	child    *launch.Child // nil unless the scope is a command
-	grip     grip
 
 	source    Source
 	origin    event.Time // the sources' time at the recording's time 0
@@ -62,7 +61,7 @@ func Open(c Config) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{config: c, epoch: clock.Now()}
-	s.planner, s.grip.session = c.planner(&s.files), s
+	s.planner = c.planner(&s.files)
 	s.describe()
 	if err := s.open(); err != nil {
 		s.Close()
@@ -108,7 +107,9 @@ func (s *Session) open() error {
 	followed := sync.OnceValues(func() (snapshots, error) { return s.follow(targets) })
 	opening.Go(func() { _, errs[2] = followed() })
 	if len(c.Probes) > 0 {
-		opening.Go(func() { s.engine, errs[1] = uprobe.Open(uprobe.Options{Epoch: s.epoch, Stacks: c.Stacks}) })
+		opening.Go(func() {
+			s.engine, errs[1] = uprobe.Open(uprobe.Options{Epoch: s.epoch, Stacks: c.Stacks, Follow: !c.All, NoChildren: c.NoFollow})
+		})
 		images, errs[0] = c.check(s.planner, path, targets, func(p *proc.Process) ([]proc.Object, error) {
 			found, err := followed()
 			if err != nil {
@@ -138,7 +139,7 @@ func (s *Session) open() error {
 		return nil
 	}
 	s.source = &merged{busy: s.engine, quiet: s.source}
-	return s.arm(images, path)
+	return s.arm(images)
 }
 
 // beginNow makes this moment time 0, so that times leave out the preparations.
@@ -198,29 +199,20 @@ func (s *Session) follow(targets []*proc.Process) (found snapshots, err error) {
 	return found, nil
 }
 
-func (s *Session) arm(images []planner.Image, path string) error {
+func (s *Session) arm(images []planner.Image) error {
 	c := &s.config
 	s.armer = attach.New(attach.Options{
 		Planner: s.planner, Engine: s.engine, Follower: s.follower,
-		Unloads: c.Unloads || c.Stacks, HoldAll: c.Hold == HoldAlways, Interrupt: s.grip.interrupt, Now: s.now,
+		Unloads: c.Unloads || c.Stacks, Hold: c.Hold == HoldAlways || c.Hold == HoldLaunched && s.child != nil,
 	})
-	held := false
 	if s.child != nil {
 		images[0].PID = s.child.PID
-		var err error
-		if held, err = s.grip.seizeCommand(path); err != nil {
-			return err
-		}
 	}
-	if err := s.armer.Start(images, s.child == nil, held); err != nil {
+	if err := s.armer.Start(images, s.child == nil); err != nil {
 		return err
 	}
-	if s.child == nil && c.Hold == HoldAlways {
-		if err := s.grip.seizeAll(); err != nil {
-			return fmt.Errorf("%w\n  leave out --hold", err)
-		}
-	}
 	go func() {
+		runFirst()
 		for s.engine.WaitNotices() == nil {
 			s.armer.CatchUp()
 		}
@@ -260,13 +252,18 @@ func (s *Session) Start() error {
 	return nil
 }
 
-// supervise arms what is new, and ends the recording with its last process.
-func (s *Session) supervise() {
-	// This thread races the processes that are not held, so it runs first if it
-	// may. It ends with the goroutine.
+// runFirst gives the goroutine a thread that runs ahead of the traced ones, if it
+// may: it races them, or they spin until it is done. The thread ends with it.
+func runFirst() {
 	const niceness = -15
 	runtime.LockOSThread()
-	_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), niceness)
+	// From Linux 6.12, a short time slice lets it preempt them as it wakes.
+	_ = unix.SchedSetAttr(0, &unix.SchedAttr{Nice: niceness, Runtime: uint64(100 * time.Microsecond), Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0)
+}
+
+// supervise arms what is new, and ends the recording with its last process.
+func (s *Session) supervise() {
+	runFirst()
 	for open := true; open; open = s.follower.Wait() {
 		if s.armer != nil {
 			s.armer.CatchUp()
@@ -292,7 +289,7 @@ func (s *Session) stopAfterCommand() {
 	})
 }
 
-// Stop removes the probes and lets go of every process. Read then gives the
+// Stop removes the probes. Read then gives the
 // events that are left. Any goroutine may call it, any number of times.
 func (s *Session) Stop() { s.stop.Do(s.detach) }
 
@@ -301,7 +298,6 @@ func (s *Session) detach() {
 	if s.armer != nil {
 		s.armer.Stop()
 	}
-	s.grip.release() // Last, since a probe may ask for a pause until it is gone.
 	if s.follower != nil {
 		s.follower.Close()
 	}

@@ -1,31 +1,11 @@
 package record
 
 import (
-	"fmt"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 )
-
-// Suspend lets go of every process, calls stop, which stops sonde until it is
-// continued, and takes hold again. The probes stay armed meanwhile.
-func (s *Session) Suspend(stop func()) {
-	g := &s.grip
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	held := g.letGo()
-	if held {
-		s.armer.Released()
-	}
-	stop()
-	if held {
-		if err := g.seizeAll(); err != nil {
-			s.config.Note(fmt.Sprintf("note: %v; its children and later libraries are armed late", err))
-		}
-	}
-}
 
 // commandStatus reads the state of the command's process, if it is alive.
 func (s *Session) commandStatus() (status proc.Status, ok bool) {
@@ -38,7 +18,6 @@ func (s *Session) commandStatus() (status proc.Status, ok bool) {
 	}
 	defer target.Close()
 	status, err = target.Status()
-	status.Stopped = status.Stopped || s.grip.commandStopped.Load()
 	return status, err == nil && target.Alive()
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/capture/tracepoint"
 )
 
 // Kernel is the running kernel's list of uprobe events.
@@ -21,7 +23,7 @@ type Kernel struct {
 // Open finds tracefs, and waits for any other sonde that has it open. If it is
 // not mounted, it gets a mount that nobody else sees and that ends with Close.
 func Open() (*Kernel, error) {
-	dir, err := openRoot()
+	dir, err := tracepoint.Mount()
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, errors.New("not permitted to use the kernel's events; run with sudo\n  -D, -F, -L and -V need no privileges")
 	} else if err != nil {
@@ -31,31 +33,10 @@ func Open() (*Kernel, error) {
 	return &Kernel{dir, fmt.Sprintf("/proc/self/fd/%d", dir.Fd())}, nil
 }
 
-func openRoot() (*os.File, error) {
-	var info unix.Statfs_t
-	if path := "/sys/kernel/tracing"; unix.Statfs(path, &info) == nil && info.Type == unix.TRACEFS_MAGIC {
-		return os.Open(path)
-	}
-	config, err := unix.Fsopen("tracefs", unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(config)
-	if err := unix.FsconfigCreate(config); err != nil {
-		return nil, err
-	}
-	mount, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(mount)
-	return os.Open(fmt.Sprintf("/proc/self/fd/%d", mount))
-}
-
 // Close lets go of tracefs. The events stay.
 func (k *Kernel) Close() error { return k.dir.Close() }
 
-// Events returns the uprobe events that exist, whoever made them.
+// Events returns the uprobe events that exist, whoever made them, but for those of recordings.
 func (k *Kernel) Events() ([]Event, error) {
 	listing, err := os.ReadFile(k.root + "/uprobe_events")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -63,7 +44,7 @@ func (k *Kernel) Events() ([]Event, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the kernel's uprobe_events: %w", errors.Unwrap(err))
 	}
-	return parseEvents(string(listing)), nil
+	return slices.DeleteFunc(parseEvents(string(listing)), func(e Event) bool { return tracepoint.IsTransient(e.Group) }), nil
 }
 
 // write makes one system call, since os.File would retry EINTR, which tracefs

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +39,7 @@ func (p *Program) attach(path string, pid int, probes []lower.Probe, keep func(l
 	e.busy.Add(1)
 	e.mu.Unlock()
 	defer e.busy.Done()
+	defer e.mayBlock()()
 
 	l, err := p.link(path, pid, probes)
 	if err == nil {
@@ -59,6 +61,10 @@ func (p *Program) link(path string, pid int, probes []lower.Probe) (made links, 
 		return nil, fmt.Errorf("%s needs %d uprobes, and without multi-uprobe links sonde sets at most %d, because each takes "+
 			"up to 0.1 s to remove\n  name fewer functions, or see `sonde doctor`", p.object, len(probes), MaxPerfEvents)
 	}
+	loaded, err := p.forLinks()
+	if err != nil {
+		return nil, err
+	}
 	if pid != 0 {
 		probes = slices.Clone(probes)
 		for i := range probes {
@@ -71,9 +77,9 @@ func (p *Program) link(path string, pid int, probes []lower.Probe) (made links, 
 			for n < len(probes) && probes[n].Return == probes[0].Return {
 				n++
 			}
-			fd, err = multiLink(p.loaded, path, pid, probes[:n])
+			fd, err = multiLink(loaded, path, pid, probes[:n])
 		} else {
-			fd, err = perfLink(p.loaded, path, pid, probes[0])
+			fd, err = perfLink(loaded, path, pid, probes[0])
 		}
 		if err != nil {
 			return made, explainLink(p.object, err)
@@ -166,38 +172,59 @@ func (p *Program) release(pid int) links {
 	return l
 }
 
-// Detach starts to remove the program's probes from a process, and returns at once.
-func (p *Program) Detach(pid int) { p.engine.detach(pid, p) }
+// Detach removes what Attach has set in a process, and returns when it is gone.
+func (p *Program) Detach(pid int) {
+	p.engine.mu.Lock()
+	l := p.release(pid)
+	p.engine.closeNow(l.close)
+}
 
-// DetachNow is Detach, but returns when the probes are gone.
-func (p *Program) DetachNow(pid int) { <-p.engine.detach(pid, p) }
+// Remove takes the probes out of every process, and returns when they are gone.
+func (p *Program) Remove() {
+	p.engine.mu.Lock()
+	p.engine.closeNow(p.releaseAll())
+}
 
-// Detach starts to remove every program's probes from a process, and returns at once.
-func (e *Engine) Detach(pid int) { e.detach(pid, nil) }
+// closeNow drops the engine's lock, and runs a function that removes probes.
+func (e *Engine) closeNow(remove func()) {
+	e.busy.Add(1)
+	e.mu.Unlock()
+	defer e.busy.Done()
+	defer e.mayBlock()()
+	remove()
+}
 
-// DetachNow is Detach, but returns when the probes are gone.
-func (e *Engine) DetachNow(pid int) { <-e.detach(pid, nil) }
+// releaseAll returns a function that removes the probes from every process. The
+// engine's lock must be held, but not for that function.
+func (p *Program) releaseAll() (remove func()) {
+	all, unfollow := slices.Concat(slices.Collect(maps.Values(p.attached))...), p.unfollow()
+	for _, f := range p.filtered {
+		all = append(all, f.links...)
+	}
+	clear(p.attached)
+	clear(p.filtered)
+	return func() {
+		var both sync.WaitGroup
+		both.Go(all.close)
+		unfollow()
+		both.Wait()
+	}
+}
 
-// detach closes the links of one program or, given nil, of all.
-func (e *Engine) detach(pid int, only *Program) (done <-chan struct{}) {
+// Exited starts to free what was kept for a process that has ended, or whose
+// perf events the kernel has taken away.
+func (e *Engine) Exited(pid int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var l links
 	for _, p := range e.programs {
-		if only == nil || p == only {
-			l = append(l, p.release(pid)...)
+		if l = append(l, p.release(pid)...); p.inherited != nil {
+			l = append(l, p.inherited.forget(e, pid)...)
 		}
 	}
-	closed := make(chan struct{})
-	if len(l) == 0 {
-		close(closed)
-		return closed
+	if len(l) > 0 {
+		e.busy.Go(l.close)
 	}
-	e.busy.Go(func() {
-		l.close()
-		close(closed)
-	})
-	return closed
 }
 
 // DetachAll ends the recording at one instant, and returns when no probe is
@@ -208,18 +235,10 @@ func (e *Engine) DetachAll() {
 	e.stopping = true
 	if e.counters != nil {
 		e.counter(lower.Stopped).Store(1)
+		e.counter(lower.WaitUntil).Store(0)
 	}
-	var all links
 	for _, p := range e.programs {
-		all = append(all, slices.Concat(slices.Collect(maps.Values(p.attached))...)...)
-		for _, f := range p.filtered {
-			all = append(all, f.links...)
-		}
-		clear(p.attached)
-		clear(p.filtered)
-	}
-	if len(all) > 0 {
-		e.busy.Go(all.close)
+		e.busy.Go(p.releaseAll())
 	}
 	e.mu.Unlock()
 	e.busy.Wait()

@@ -210,7 +210,7 @@ func TestDeadThreadsLeaveNoState(t *testing.T) {
 	}
 	expect(t, events)
 	kept := 0
-	for all := program.state.Iterate(); all.Next(new(lower.StateKey), new([]byte)); {
+	for all := program.owned[1].(callState).Iterate(); all.Next(new(lower.StateKey), new([]byte)); {
 		kept++
 	}
 	if len(events) != 15000 || kept > 8192 || e.decoder.OpenCalls() > 4096 {

@@ -23,6 +23,7 @@ type drain struct {
 	floor                   event.Time // the least time that the next event can have
 	backlog                 bool       // finished records lie behind the batch
 
+	records  uint64
 	lostSeen uint64 // the kernel's count, as far as Lost events have told it
 	lostThen uint64 // its count at the watermark
 }
@@ -107,6 +108,7 @@ func (e *Engine) Next(ev *event.Event, upTo event.Time) bool {
 			break
 		}
 		d.floor, d.position = t, next
+		e.sample(r.PID())
 		e.decoder.Feed(r, t)
 	}
 	return false

@@ -1,9 +1,8 @@
 // Package uprobe runs plans in the kernel: it loads their programs, attaches
 // them as uprobes, and turns what they write into events.
 //
-// Everything that it creates belongs to a descriptor, so nothing is left in
-// the kernel when the process ends, however it ends. A target never waits for
-// the reader: when the ring is full, events are dropped and counted.
+// Nothing is left in the kernel when the process ends, however it ends. A target
+// never waits for the reader: when the ring is full, events are dropped and counted.
 //
 // One goroutine drains, with [Engine.Poll] and [Engine.Next]. All else is safe
 // for concurrent use.
@@ -22,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/engine"
+	"github.com/sonde-trace/sonde/internal/capture/tracepoint"
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
@@ -32,6 +32,8 @@ type Options struct {
 	Epoch int64
 	// Stacks makes events carry an event.Thread.
 	Stacks bool
+	// Follow says that [Program.Follow] will be used, and NoChildren that it covers only threads.
+	Follow, NoChildren bool
 	// RingBytes is the size of the buffer between the targets and the reader: a
 	// power of two, or zero for the default.
 	RingBytes int
@@ -44,8 +46,8 @@ const (
 	// defaultRing holds about half a second of one thread's hits at full rate.
 	defaultRing = 32 << 20
 	noticeRing  = 256 << 10
-	// maxFiltered bounds the processes that AttachFiltered lets through.
-	maxFiltered = 4096
+	// maxFiltered bounds the processes that are filtered or muted.
+	maxFiltered = 1 << 16
 )
 
 // Engine holds the programs of one recording, and the ring that they write to.
@@ -54,6 +56,7 @@ type Engine struct {
 	multiLinks bool
 	namespace  bpfgen.Namespace
 	taskLayout func() (*bpfgen.TaskLayout, error)
+	group      func() (*tracepoint.Group, error)
 
 	control, filter *ebpf.Map
 	counters        []byte // the control map's value
@@ -62,7 +65,8 @@ type Engine struct {
 	drain           drain
 	decoder         *engine.Decoder
 
-	detached atomic.Bool // DetachAll has finished
+	forks    atomic.Uint64 // the children so far
+	detached atomic.Bool   // DetachAll has finished
 
 	filtering sync.Mutex // makes calls of AttachFiltered take turns
 
@@ -87,6 +91,8 @@ func Open(o Options) (*Engine, error) {
 		e.taskLayout = func() (*bpfgen.TaskLayout, error) { return nil, errors.ErrUnsupported }
 	}
 	e.decoder, e.drain.watermark = engine.NewDecoder(o.Stacks), -1
+	e.group = sync.OnceValues(e.newGroup)
+	go e.CanFollow() //nolint:errcheck // This only starts early what the first Follow would.
 	if err := e.open(); err != nil {
 		return nil, errors.Join(explain(err), e.Close())
 	}
@@ -109,6 +115,9 @@ func (e *Engine) open() (err error) {
 	if e.notices.ring, err = newRing(noticeRing); err != nil {
 		return err
 	}
+	if e.notices.waiters, err = newHash("sonde_waiters", stateKeySize, lower.StateSaved, maxWaiters); err != nil {
+		return err
+	}
 	e.events, err = newRing(e.options.ringBytes())
 	return err
 }
@@ -127,11 +136,16 @@ func (o Options) ringBytes() int {
 // time as Poll or Next.
 func (e *Engine) Close() error {
 	e.DetachAll()
-	errs := []error{e.notices.close(), e.events.close(), e.control.Close(), e.filter.Close()}
+	if group, err := e.group(); err == nil {
+		group.Close()
+	}
+	errs := []error{e.notices.close(), e.notices.waiters.Close(), e.events.close(), e.control.Close(), e.filter.Close()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, p := range e.programs {
-		errs = append(errs, p.close())
+		for _, c := range p.owned {
+			errs = append(errs, c.Close())
+		}
 	}
 	for _, m := range e.scratch {
 		errs = append(errs, m.Close())

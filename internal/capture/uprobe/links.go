@@ -123,10 +123,14 @@ func perfLink(p *ebpf.Program, path string, pid int, probe lower.Probe) (int, er
 		return -1, err
 	}
 	defer unix.Close(event) // The link keeps it.
+	return eventLink(p, event, probe.Cookie)
+}
+
+func eventLink(p *ebpf.Program, event int, cookie uint64) (int, error) {
 	return createLink(&struct {
 		linkTarget
 		cookie uint64
-	}{linkTarget{program: uint32(p.FD()), target: uint32(event), attachType: unix.BPF_PERF_EVENT}, probe.Cookie})
+	}{linkTarget{program: uint32(p.FD()), target: uint32(event), attachType: unix.BPF_PERF_EVENT}, cookie})
 }
 
 // errNotSupported is the kernel's own ENOTSUPP, which escapes from uprobes.

@@ -2,25 +2,36 @@ package uprobe
 
 import (
 	"runtime"
-	"slices"
 	"sync"
-	"syscall"
+	"sync/atomic"
+	"time"
 
+	"github.com/cilium/ebpf"
+
+	"github.com/sonde-trace/sonde/internal/capture/clock"
 	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
-// IsHoldSignal reports whether a ptraced thread may get this signal at a Watch
-// with Hold. Its si_code is then SI_KERNEL, and the tracer must swallow it.
-func IsHoldSignal(sig syscall.Signal) bool { return slices.Contains(lower.HoldSignals[:], int(sig)) }
+const (
+	// patience is how long a held thread waits for a sonde that is stopped, dead
+	// or blocked in the kernel.
+	patience = time.Second
+	// maxWaiters leaves most of the scratch space to hits. Further threads do not wait.
+	maxWaiters = 128
+)
 
 // notices have a ring of their own, so that a backlog of events cannot delay them.
 type notices struct {
 	mu       sync.Mutex
 	ring     *ring
 	position uint64
+	waiters  *ebpf.Map // a thread waits for as long as its key is here
+
+	heartbeat sync.Once
+	blocked   atomic.Int32 // calls that a held thread may be blocking
 }
 
 // LoadWatches prepares watches in one file. They must not change afterwards.
@@ -29,11 +40,42 @@ func (e *Engine) LoadWatches(arch addr.Arch, watches []lower.Watch) (engine.Prog
 	if err != nil {
 		return nil, err
 	}
-	return e.load("the loader's hooks", code, bpfgen.Env{Ring: e.notices.ring.fd()})
+	if code.Used[lower.StepWait] {
+		e.notices.heartbeat.Do(func() {
+			go func() {
+				for e.keepWaiting() {
+					time.Sleep(patience / 10)
+				}
+			}()
+		})
+	}
+	return e.load("the loader's hooks", code, bpfgen.Env{Ring: e.notices.ring.fd(), State: e.notices.waiters.FD()})
 }
 
-// Notices returns those that it has not returned before. When a held thread
-// stops, its notice is among them.
+// keepWaiting puts off the time at which held threads give up. It reports
+// whether the recording goes on.
+func (e *Engine) keepWaiting() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.stopping && e.notices.blocked.Load() == 0 {
+		e.counter(lower.WaitUntil).Store(uint64(clock.Now() + int64(patience)))
+	}
+	return !e.stopping
+}
+
+// mayBlock lets held threads give up until its result is called. The kernel
+// cannot finish removing any uprobe while a thread waits in one, and makes
+// other changes queue behind that, so sonde would wait for a thread that waits for it.
+func (e *Engine) mayBlock() (done func()) {
+	e.keepWaiting()
+	e.notices.blocked.Add(1)
+	return func() {
+		e.notices.blocked.Add(-1)
+		e.keepWaiting()
+	}
+}
+
+// Notices returns those that it has not returned before.
 func (e *Engine) Notices() []engine.Notice {
 	n := &e.notices
 	n.mu.Lock()
@@ -52,6 +94,12 @@ func (e *Engine) Notices() []engine.Notice {
 	}
 	n.ring.release(n.position)
 	return all
+}
+
+// Resume lets the thread of a notice go on, and reports whether it was still waiting.
+func (e *Engine) Resume(n engine.Notice) bool {
+	key := lower.StateKey{PID: n.PID, Task: uint64(n.TID) | lower.ThreadBit, Frame: int64(n.Time) + e.options.Epoch}
+	return n.Held && e.notices.waiters.Delete(&key) == nil
 }
 
 // WaitNotices returns when there may be new notices, or os.ErrClosed once the

@@ -1,11 +1,12 @@
 package uprobe
 
 import (
-	"errors"
 	"fmt"
+	"io"
 	"math/bits"
 	"os"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -22,12 +23,14 @@ type Program struct {
 	engine *Engine
 	object string
 	probes []lower.Probe
-	loaded *ebpf.Program // nil if there are no probes
-	state  *ebpf.Map
+	// The two forms of the program are loaded when they are first needed.
+	forLinks, forEvents func() (*ebpf.Program, error)
 
 	// These are guarded by the engine's lock.
-	attached map[int]links // by process
-	filtered map[fileID]*filteredLinks
+	owned     []io.Closer
+	inherited *inherited    // nil until Follow
+	attached  map[int]links // by process
+	filtered  map[fileID]*filteredLinks
 }
 
 // Sites returns where the program has its breakpoints.
@@ -63,55 +66,89 @@ func (e *Engine) load(object string, code *lower.Code, env bpfgen.Env) (engine.P
 		engine: e, object: object, probes: code.Probes,
 		attached: map[int]links{}, filtered: map[fileID]*filteredLinks{},
 	}
-	if len(code.Probes) == 0 {
-		return p, nil
-	}
-	if err := p.load(code, env); err != nil {
-		return nil, errors.Join(err, p.close())
-	}
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	e.programs = append(e.programs, p)
+	e.mu.Unlock()
+	if err := p.makeMaps(code, &env); err != nil {
+		return nil, p.failed(err)
+	}
+	p.forLinks = sync.OnceValues(func() (*ebpf.Program, error) { return p.assemble(code, env, e.multiLinks) })
+	p.forEvents = sync.OnceValues(func() (*ebpf.Program, error) {
+		sites, err := newHash("sonde_sites", 8, 4, len(p.probes))
+		if err != nil {
+			return nil, p.failed(err)
+		}
+		defer sites.Close() // The program keeps it.
+		for _, probe := range p.probes {
+			if err := sites.Put(bpfgen.SiteKey(probe), uint32(probe.Cookie)); err != nil {
+				return nil, p.failed(err)
+			}
+		}
+		env := env
+		env.Sites, env.ListedOnly = sites.FD(), e.options.NoChildren
+		return p.assemble(code, env, false)
+	})
 	return p, nil
 }
 
-func (p *Program) load(code *lower.Code, env bpfgen.Env) error {
+func (p *Program) failed(err error) error {
+	return explain(fmt.Errorf("loading the probes for %s: %w", p.object, err))
+}
+
+// own makes something last as long as the engine.
+func (p *Program) own(c io.Closer) {
+	p.engine.mu.Lock()
+	defer p.engine.mu.Unlock()
+	p.owned = append(p.owned, c)
+}
+
+// makeMaps completes env.
+func (p *Program) makeMaps(code *lower.Code, env *bpfgen.Env) error {
 	e := p.engine
-	failed := func(err error) error { return explain(fmt.Errorf("loading the probes for %s: %w", p.object, err)) }
 	table, err := newArray("sonde_steps", len(code.Table), 1, 0)
 	if err != nil {
-		return failed(err)
+		return err
 	}
-	defer table.Close() // The program keeps it.
+	p.own(table)
 	if err := table.Put(uint32(0), code.Table); err != nil {
-		return failed(err)
+		return err
 	}
-	if size := code.StateSize(); size > 0 {
-		if p.state, err = newHash("sonde_calls", int(unsafe.Sizeof(lower.StateKey{})), size, engine.MaxCalls); err != nil {
-			return failed(err)
+	var state callState
+	if size := code.StateSize(); size > 0 && env.State == 0 {
+		if state.Map, err = newHash("sonde_calls", stateKeySize, size, engine.MaxCalls); err != nil {
+			return err
 		}
-		env.State = p.state.FD()
+		p.own(state)
+		env.State = state.FD()
 	}
 	scratch, err := e.scratchFor(bpfgen.ScratchSize(code))
 	if err != nil {
-		return failed(err)
+		return err
 	}
 	env.Table, env.Control, env.Filter = table.FD(), e.control.FD(), e.filter.FD()
 	env.Scratch, env.Slots = scratch.FD(), int(scratch.MaxEntries())
-	env.Self, env.Namespace, env.FirstSource = os.Getpid(), e.namespace, e.decoder.Register(code, callState{p.state})
-	if bpfgen.NeedsTask(code) || e.namespace != (bpfgen.Namespace{}) {
-		env.Task, _ = e.taskLayout() // Programs can do without, and doctor says what that costs.
+	env.Self, env.Namespace, env.FirstSource = os.Getpid(), e.namespace, e.decoder.Register(code, state)
+	return nil
+}
+
+const stateKeySize = int(unsafe.Sizeof(lower.StateKey{}))
+
+func (p *Program) assemble(code *lower.Code, env bpfgen.Env, multiLinks bool) (*ebpf.Program, error) {
+	if bpfgen.NeedsTask(code) || env.Sites != 0 || env.Namespace != (bpfgen.Namespace{}) {
+		env.Task, _ = p.engine.taskLayout() // Programs can do without, and doctor says what that costs.
 	}
 	instructions, err := bpfgen.Assemble(code, env)
 	if err != nil {
-		return failed(err)
+		return nil, p.failed(err)
 	}
-	if p.loaded, err = ebpf.NewProgram(programSpec(instructions, e.multiLinks)); refusedByVerifier(err) {
-		return fmt.Errorf("the kernel refused the program for %s: %w\n  see `sonde doctor`", p.object, err)
+	loaded, err := ebpf.NewProgram(programSpec(instructions, multiLinks))
+	if refusedByVerifier(err) {
+		return nil, fmt.Errorf("the kernel refused the program for %s: %w\n  see `sonde doctor`", p.object, err)
 	} else if err != nil {
-		return failed(err)
+		return nil, p.failed(err)
 	}
-	return nil
+	p.own(loaded)
+	return loaded, nil
 }
 
 // scratchFor returns scratch space of at least a size for each of the hits that
@@ -133,8 +170,6 @@ func (e *Engine) scratchFor(size int) (*ebpf.Map, error) {
 	}
 	return m, err
 }
-
-func (p *Program) close() error { return errors.Join(p.loaded.Close(), p.state.Close()) }
 
 // callState is the hash map of a program's open calls.
 type callState struct{ *ebpf.Map }

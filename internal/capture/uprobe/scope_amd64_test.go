@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
@@ -36,7 +36,7 @@ func TestDeadMainThread(t *testing.T) {
 				check(t, program.AttachFiltered(f.path, p.pid))
 			}
 		}
-		e.Detach(targets[2].pid)
+		e.Exited(targets[2].pid)
 		for _, p := range targets {
 			p.finish()
 		}
@@ -55,7 +55,7 @@ func TestDetach(t *testing.T) {
 		program := f.arm(e, hits(f.hit("f", integer(arg1))), target.pid)
 		target.resume()
 		target.await()
-		program.DetachNow(target.pid)
+		program.Detach(target.pid)
 		if first := target.finish(); first != "0x55" {
 			t.Errorf("the function starts with %s, not its push", first)
 		}
@@ -120,55 +120,37 @@ func TestPIDNamespaces(t *testing.T) {
 func TestHold(t *testing.T) {
 	f := build(t, `
 		void f(long n) {}
-		void handler(int _) { printf("a stray signal"); }
-		int main(void) {
-			sigset_t all;
-			f(1), await(), f(2);
-			sigfillset(&all), sigprocmask(SIG_BLOCK, &all, 0);
-			f(3);
-			signal(SIGURG, handler), sigprocmask(SIG_UNBLOCK, &all, 0);
-			await(), f(4), signal(SIGCHLD, handler), f(5);
-		}`)
+		int main(void) { f(1), await(), f(2), await(); }`)
 	e, target := open(t, Options{}), f.launch()
 	watch := lower.Watch{Site: f.site("f"), Tag: 7, Hold: true}
 	watch.Site.Fetches = []plan.Shape{integer(arg1)}
 	check(t, must(e.LoadWatches(addr.AMD64, []lower.Watch{watch})).Attach(f.path, target.pid))
-	notice := func(n uint64, spinning bool) {
+	notice := func(n uint64) engine.Notice {
 		t.Helper()
+		target.resume()
 		all := e.Notices()
 		for ; len(all) == 0; all = e.Notices() {
 			check(t, e.WaitNotices())
 		}
-		if got := all[0]; len(all) != 1 || got.Tag != 7 || int(got.TID) != target.pid || got.Values[0] != n || got.Spinning != spinning {
-			t.Fatalf("notices are %+v; want %d, spinning %v", all, n, spinning)
+		if got := all[0]; len(all) != 1 || got.Tag != 7 || int(got.TID) != target.pid || got.Values[0] != n || !got.Held {
+			t.Fatalf("notices are %+v; want %d", all, n)
 		}
+		return all[0]
 	}
-	target.resume()
+	first := notice(1)
+	time.Sleep(50 * time.Millisecond)
+	if !e.Resume(first) {
+		t.Error("the thread did not wait")
+	}
 	target.await()
-	notice(1, false) // With no tracer there is no signal.
 
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	check(t, unix.PtraceSeize(target.pid))
-	target.resume()
-	stops := func(n uint64, sig unix.Signal) {
-		t.Helper()
-		var status unix.WaitStatus
-		if must(unix.Wait4(target.pid, &status, 0, nil)); status.StopSignal() != sig || !IsHoldSignal(sig) {
-			t.Fatalf("the status is %#x, not a stop for %v", status, sig)
-		}
-		notice(n, false)
-		check(t, unix.PtraceCont(target.pid, 0))
-	}
-	stops(2, unix.SIGURG)
-	notice(3, true)
+	done := e.mayBlock()
+	second := notice(2)
 	target.await()
-	target.resume()
-	stops(4, unix.SIGCHLD) // It has no handler.
-	stops(5, unix.SIGURG)
-	if out := target.finish(); out != "" { // Left alone, the thread goes on.
-		t.Errorf("the program saw %s", out)
+	if done(); e.Resume(second) {
+		t.Error("a thread that gave up counts as waiting")
 	}
+	target.finish()
 	if events := collectAll(t, e); len(events) != 0 {
 		t.Errorf("watches gave events: %+v", events)
 	}

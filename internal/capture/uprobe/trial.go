@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sonde-trace/sonde/internal/capture/tracepoint"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -19,6 +20,8 @@ type Trial struct {
 	Programs   error
 	MultiLinks error
 	Uprobes    error
+	// Children is about probes that they inherit.
+	Children error
 	// Types is about the kernel's BTF.
 	Types error
 	// Nested says that sonde is not in the first pid namespace.
@@ -29,7 +32,10 @@ type Trial struct {
 func Try() (t Trial) {
 	namespace, _ := ownNamespace()
 	t.Nested = namespace != bpfgen.Namespace{}
-	_, t.Types = taskLayout()
+	task, err := taskLayout()
+	if t.Types, t.Children = err, errNoEventTypes; err == nil && task.HasEvents() {
+		t.Children = tracepoint.Available()
+	}
 	p, err := loadTrivial()
 	if t.Programs = err; err != nil {
 		return t

@@ -35,14 +35,29 @@ func (a *assembler) hit() {
 		store(fp, frameTemp+4, r1, u32),
 		mov(r1, regs), asm.FnGetAttachCookie.Call(), asm.Mov.Reg32(cookie, r0), asm.RSh.Imm(r0, 32))
 	admitted := a.label()
-	a.do(asm.JEq.Imm(r0, 0, admitted),
-		load(r1, fp, frameTemp+4, u32), asm.Or.Imm(r1, processMark), asm.JEq.Reg(r0, r1, admitted),
-		store(fp, frameTemp, r0, u32))
-	a.lookup(a.env.Filter, fp, frameTemp, out)
-	a.at(admitted)
+	if a.env.Sites != 0 {
+		a.do(store(fp, frameTemp, r0, u32))
+		if a.env.ListedOnly {
+			a.lookup(a.env.Filter, fp, frameTemp, out)
+		} else {
+			a.lookup(a.env.Filter, fp, frameTemp, admitted)
+			a.do(jump(out))
+		}
+		a.at(admitted)
+		a.findSite(cookie, missedIt)
+	} else {
+		a.do(asm.JEq.Imm(r0, 0, admitted),
+			load(r1, fp, frameTemp+4, u32), asm.Or.Imm(r1, processMark), asm.JEq.Reg(r0, r1, admitted),
+			store(fp, frameTemp, r0, u32))
+		a.lookup(a.env.Filter, fp, frameTemp, out)
+		a.at(admitted)
+	}
 
+	// With one CPU, the verifier of Linux 7.1 knows its number and follows every round
+	// of the search. Adding Stopped, which is zero here, hides the number from it.
 	claimed := a.label()
-	a.do(asm.FnGetSmpProcessorId.Call(), asm.LSh.Imm(r0, 2), store(fp, frameSlot, r0, u64))
+	a.do(asm.FnGetSmpProcessorId.Call(), asm.LSh.Imm(r0, 2),
+		asm.LoadMapValue(r1, a.env.Control, 0), load(r1, r1, lower.Stopped.Offset(), u64), add(r0, r1), store(fp, frameSlot, r0, u64))
 	a.trySlot(scratch, fp, frameSlot, claimed)
 	a.pointer(r3, fp, frameScratch)
 	a.loop(funcClaim, a.env.Slots+1)
@@ -67,6 +82,19 @@ func (a *assembler) hit() {
 	a.count(lower.Missed)
 	a.at(out)
 	a.leave(0)
+}
+
+// findSite turns an event's cookie into that of the site that was hit. While it runs
+// an event's programs, the kernel keeps a struct uprobe_dispatch_data in utask->vaddr,
+// which starts with a pointer to the site's struct trace_uprobe.
+func (a *assembler) findSite(cookie asm.Register, unknown string) {
+	t := a.env.Task
+	a.do(asm.FnGetCurrentTaskBtf.Call(), load(r0, r0, int16(t.utask), u64), load(r0, r0, int16(t.dispatch), u64))
+	a.readKernel(r0, r0, 0, u64)
+	a.readKernel(r0, r0, t.siteOffset, u64)
+	a.do(asm.LSh.Imm(r0, 1), asm.Or.Reg(r0, cookie), store(fp, frameTemp, r0, u64))
+	a.lookup(a.env.Sites, fp, frameTemp, unknown)
+	a.do(load(cookie, r0, 0, u32))
 }
 
 // lookup leaves a map's value in r0, or goes to absent.

@@ -93,7 +93,7 @@ func (a *assembler) handle(kind lower.StepKind) {
 		lower.StepSave: a.save, lower.StepRestore: a.restore,
 		lower.StepEmit: a.emit, lower.StepCount: a.countStep,
 		lower.StepNote: a.note, lower.StepHeader: a.header,
-		lower.StepHold: a.hold, lower.StepSignal: a.signal, lower.StepSpin: a.spin,
+		lower.StepWait: a.wait,
 	}[kind]()
 }
 

@@ -50,6 +50,9 @@ func Assemble(c *lower.Code, env Env) (asm.Instructions, error) {
 	a.function(funcHit, a.hit)
 	a.function(funcClaim, a.claim)
 	a.function(funcStep, a.step)
+	if c.Used[lower.StepWait] {
+		a.function(funcYield, a.yield)
+	}
 	for i, ins := range a.out {
 		if name, ok := a.alias[ins.Reference()]; ok {
 			a.out[i] = ins.WithReference(name)
@@ -58,7 +61,7 @@ func Assemble(c *lower.Code, env Env) (asm.Instructions, error) {
 	return a.out, nil
 }
 
-const funcHit, funcClaim, funcStep = "sonde_hit", "sonde_claim", "sonde_step"
+const funcHit, funcClaim, funcStep, funcYield = "sonde_hit", "sonde_claim", "sonde_step", "sonde_yield"
 
 // function adds a function, with the type information that the kernel wants
 // for any program that has callbacks.

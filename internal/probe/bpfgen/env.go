@@ -1,6 +1,8 @@
 package bpfgen
 
 import (
+	"errors"
+
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
@@ -19,6 +21,11 @@ type Env struct {
 	State int
 	// Filter is a hash whose keys are FilterKey.
 	Filter int
+	// Sites, unless zero, is a hash from SiteKey to a probe's 32-bit cookie. It makes
+	// the program one for tracefs events, which have one cookie for all their sites.
+	Sites int
+	// ListedOnly makes such a program keep the hits of the processes in Filter, rather than drop them.
+	ListedOnly bool
 	// Ring takes the records. Its reader is woken when it fills to WakeAt bytes,
 	// or by every record if that is zero.
 	Ring, WakeAt int
@@ -30,8 +37,8 @@ type Env struct {
 	// outside it are ignored. The zero value is the first namespace.
 	Namespace Namespace
 	// Task is nil if the kernel's types are not known. The thread pointer is then
-	// unknown, stack copies may be longer or shorter than they need be, Hold
-	// always signals, and hits in a namespace below Namespace count as lost.
+	// unknown, stack copies may be longer or shorter than they need be, a held
+	// thread does not yield, and hits in a namespace below Namespace count as lost.
 	Task *TaskLayout
 }
 
@@ -41,12 +48,12 @@ type Namespace struct{ Device, Inode uint64 }
 
 // TaskLayout holds the offsets of members of the kernel's structures.
 type TaskLayout struct {
-	threadPointer, mm, leader, pid, blocked, ptrace, jobctl int32 // task_struct
-	sighand, actions                                        int32 // task_struct, sighand_struct
-	startStack                                              int32 // mm_struct
-	level, numbers                                          int32 // pid
-	upidNumber, upidNamespace                               int32 // upid
-	inode                                                   int32 // pid_namespace
+	threadPointer, mm, leader, pid int32 // task_struct
+	utask, dispatch, siteOffset    int32 // task_struct, uprobe_task, trace_uprobe; zero if unknown
+	startStack                     int32 // mm_struct
+	level, numbers                 int32 // pid
+	upidNumber, upidNamespace      int32 // upid
+	inode                          int32 // pid_namespace
 }
 
 // upidSize is that of a number and a pointer.
@@ -64,11 +71,6 @@ func NewTaskLayout(arch addr.Arch, offsetOf func(structure string, path ...strin
 		{&t.mm, "task_struct", []string{"mm"}},
 		{&t.leader, "task_struct", []string{"group_leader"}},
 		{&t.pid, "task_struct", []string{"thread_pid"}},
-		{&t.blocked, "task_struct", []string{"blocked"}},
-		{&t.ptrace, "task_struct", []string{"ptrace"}},
-		{&t.jobctl, "task_struct", []string{"jobctl"}},
-		{&t.sighand, "task_struct", []string{"sighand"}},
-		{&t.actions, "sighand_struct", []string{"action"}},
 		{&t.startStack, "mm_struct", []string{"start_stack"}},
 		{&t.level, "pid", []string{"level"}},
 		{&t.numbers, "pid", []string{"numbers"}},
@@ -81,7 +83,27 @@ func NewTaskLayout(arch addr.Arch, offsetOf func(structure string, path ...strin
 			return nil, err
 		}
 	}
+	var errs [3]error
+	t.utask, errs[0] = offsetOf("task_struct", "utask")
+	t.dispatch, errs[1] = offsetOf("uprobe_task", "vaddr")
+	if t.siteOffset, errs[2] = offsetOf("trace_uprobe", "offset"); errors.Join(errs[:]...) != nil {
+		t.utask = 0
+	}
 	return t, nil
+}
+
+// HasEvents reports whether a program can have [Env.Sites].
+func (t *TaskLayout) HasEvents() bool { return t.utask != 0 }
+
+// SiteKey is a probe's key in [Env.Sites].
+func SiteKey(p lower.Probe) uint64 { return uint64(p.At)<<1 | EventCookie(p.Return, 0) }
+
+// EventCookie returns the cookie for a tracefs event. See [Env.ListedOnly] for its filter.
+func EventCookie(isReturn bool, filter uint32) uint64 {
+	if isReturn {
+		return FilterCookie(1, filter)
+	}
+	return FilterCookie(0, filter)
 }
 
 // FilterKey lets the hits of one process through the attachments that have a
@@ -109,5 +131,5 @@ func ScratchSize(c *lower.Code) int {
 
 // NeedsTask reports whether the program can make use of [Env.Task].
 func NeedsTask(c *lower.Code) bool {
-	return c.Layout.ThreadPointer != 0 || c.MaxStack > 0 || c.Used[lower.StepHold]
+	return c.Layout.ThreadPointer != 0 || c.MaxStack > 0 || c.Used[lower.StepWait]
 }

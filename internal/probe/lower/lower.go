@@ -65,15 +65,10 @@ type Source struct {
 type Watch struct {
 	Site plan.Site
 	Tag  int
-	// Hold keeps a ptraced thread from going on before its tracer has seen the
-	// record. The thread gets one of [HoldSignals]. If it can take none, the
-	// record is Marked and the thread spins until it is interrupted, or briefly.
+	// Hold keeps the thread waiting until the tracer deletes its [StateKey], whose
+	// Frame is the record's time. The record is Marked if the thread does wait.
 	Hold bool
 }
-
-// HoldSignals are SIGURG and SIGCHLD, which by default do nothing should the
-// tracer be gone.
-var HoldSignals = [...]int{23, 17}
 
 // Compile compiles the hits and calls of a plan. With stacks, each record that
 // gives a visible event has all general registers and a copy of the stack.

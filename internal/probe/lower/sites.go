@@ -96,20 +96,18 @@ func (c *compiler) watch(w *Watch) {
 	p.starts = append(p.starts, compiledSite{fragment: f, start: &plan.Start{}})
 }
 
-// hold writes the record and holds the thread, and goes on if it cannot.
+// hold writes the record and waits, and goes on if it cannot.
 func (c *compiler) hold(source uint32, done label) {
-	how, next := c.result(step{kind: StepHold}), c.label()
-	for _, way := range []struct {
-		how  uint64
-		wait StepKind
-	}{{HoldBySignal, StepSignal}, {HoldBySpinning, StepSpin}} {
-		c.unless(how, way.how, next)
-		c.emit(step{kind: StepEmit, n: Tag(source, way.how == HoldBySpinning), other: next})
-		c.emit(step{kind: way.wait})
-		c.jump(done)
-		c.bind(next)
-		next = c.label()
-	}
+	cannot, full := c.label(), c.label()
+	c.key(constant(0), CellTime.operand(), 0, cannot)
+	c.emit(step{kind: StepPut, a: constant(0), other: cannot})
+	c.emit(step{kind: StepEmit, n: Tag(source, true), other: full})
+	c.emit(step{kind: StepWait})
+	c.emit(step{kind: StepDelete, other: done})
+	c.jump(done)
+	c.bind(full)
+	c.emit(step{kind: StepDelete, other: cannot})
+	c.bind(cannot)
 }
 
 func (c *compiler) key(task, frame operand, source uint32, failed label) {

@@ -13,6 +13,8 @@ const (
 	Lost
 	Gaps   // exits that could not be written
 	Missed // hits that found no scratch space, and stateless entries that could not be written
+	// WaitUntil is the time at which held threads give up. The tracer keeps it ahead.
+	WaitUntil
 	// Unknown counts events whose condition could not be decided. It may change
 	// often, and so keeps out of the cache line that every hit reads.
 	Unknown Counter = 8

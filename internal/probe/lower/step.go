@@ -87,9 +87,7 @@ const (
 	StepEmit  // writes the record with tag n; fails if the ring is full
 	StepCount // adds one to Counter n
 
-	StepHold   // dst = how the thread can be held
-	StepSignal // sends one of HoldSignals
-	StepSpin   // waits for the tracer
+	StepWait // waits until the key is gone, or the time is past WaitUntil; only a Watch has it
 
 	// StepNote adds a piece whose address is a, and whose NoteSize bytes are b and c.
 	// It does nothing if one of them is unavailable.
@@ -120,13 +118,6 @@ const NoteSize = 16
 
 // Pending is the second word of a piece that has not been read yet.
 const Pending = 2
-
-// The results of StepHold.
-const (
-	HoldNot = iota
-	HoldBySignal
-	HoldBySpinning
-)
 
 type step struct {
 	kind  StepKind
