@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -8,17 +9,19 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/output/page"
+	"github.com/sonde-trace/sonde/internal/output/view"
 	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
 
 // pageWriter writes report's HTML page, and follows the mappings for it.
 type pageWriter struct {
 	page    event.Writer
+	tables  event.Writer // those that the page shows above its own, or nil
 	out     *safefile.Draft
 	history addrspace.History
 }
 
-func (r *reportViewFlags) pageWriter(env *env, info *event.Info) (event.Writer, error) {
+func (r *reportViewFlags) pageWriter(env *env, info *event.Info, tables event.Writer, grids func() []view.Grid) (event.Writer, error) {
 	if err := refuseTrace(r.HTML); err != nil {
 		return nil, err
 	}
@@ -28,8 +31,11 @@ func (r *reportViewFlags) pageWriter(env *env, info *event.Info) (event.Writer, 
 	}
 	boundHeap()
 	w := &pageWriter{out: out}
+	if tables != nil {
+		w.tables = view.Select(tables, view.Selection{From: r.From.first})
+	}
 	w.page = page.New(out.File, info, page.Options{
-		Slower: r.Slower, From: r.From.first, Selection: r.describeSelection(),
+		Slower: r.Slower, From: r.From.first, Selection: r.describeSelection(), Grids: grids,
 		Mappings: func() []page.Mapping { return w.mappings(env, r.PID) },
 	})
 	return w, nil
@@ -39,10 +45,18 @@ func (w *pageWriter) Write(e *event.Event) error {
 	if err := w.history.Apply(e); err != nil {
 		return fmt.Errorf("the trace is too large for a page: %w", err)
 	}
+	if w.tables != nil {
+		return cmp.Or(w.tables.Write(e), w.page.Write(e))
+	}
 	return w.page.Write(e)
 }
 
-func (w *pageWriter) Close() error { return w.out.Finish(w.page.Close()) }
+func (w *pageWriter) Close() (err error) {
+	if w.tables != nil {
+		err = w.tables.Close()
+	}
+	return w.out.Finish(cmp.Or(err, w.page.Close()))
+}
 
 // mappings returns the code that these processes, or else all, have had mapped.
 func (w *pageWriter) mappings(env *env, pids []int32) []page.Mapping {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"reflect"
 	"slices"
@@ -33,12 +34,12 @@ type reportCmd struct {
 
 func (c *reportCmd) check() error {
 	v := &c.View
-	v.Top = v.Top || c.Diff
+	v.Top = v.Top || c.Diff || v.HTML != "" && len(v.By) > 0 && !v.hasTables()
 	switch {
 	case c.Diff != (c.New != ""):
 		return usageError{errors.New("report reads one trace, or two with --diff OLD NEW")}
-	case c.Diff && (len(v.tables()) > 1 || v.Tree || v.HTML != "" || v.Interval > 0):
-		return usageError{errors.New("--diff compares the tables of --top, and goes with no other view")}
+	case c.Diff && (len(v.tables()) > 1 || v.Tree || v.Interval > 0):
+		return usageError{errors.New("--diff compares the tables of --top, and goes with no other view but --html")}
 	case c.Info && !reflect.DeepEqual(*v, reportViewFlags{viewFlags: viewFlags{JSON: v.JSON}}):
 		return usageError{errors.New("--info is about the whole trace, and goes with no other view or selection")}
 	}
@@ -71,7 +72,12 @@ func (c *reportCmd) run(env *env) error {
 	}
 	return c.show(env, trace, func() (event.Writer, error) {
 		if c.View.HTML != "" {
-			return c.View.pageWriter(env, trace.Info())
+			tables, o := c.View.tables(), c.View.options(env, trace.Info())
+			var w event.Writer
+			if len(tables) > 0 {
+				w = view.Tables(io.Discard, o, tables...)
+			}
+			return c.View.pageWriter(env, trace.Info(), w, func() []view.Grid { return view.Grids(tables) })
 		}
 		return c.View.view(env, env.stdout, trace.Info()), nil
 	})
@@ -85,9 +91,20 @@ func (c *reportCmd) diff(env *env) error {
 			return err
 		}
 		trace.several = true
-		if err := cmp.Or(c.show(env, trace, func() (event.Writer, error) { return diff.Side(side), nil }), trace.Close()); err != nil {
+		open := func() (event.Writer, error) {
+			if side == 0 || c.View.HTML == "" {
+				return view.Select(diff.Side(side), view.Selection{From: c.View.From.first}), nil
+			}
+			return c.View.pageWriter(env, trace.Info(), diff.Side(side), func() []view.Grid {
+				return []view.Grid{diff.Grid("Changes from " + c.Trace + " to " + c.New + ", which the rest of this page shows")}
+			})
+		}
+		if err := cmp.Or(c.show(env, trace, open), trace.Close()); err != nil {
 			return err
 		}
+	}
+	if c.View.HTML != "" {
+		return nil
 	}
 	return diff.Print(env.stdout)
 }
@@ -101,7 +118,7 @@ func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer,
 			return err
 		}
 	}
-	plain := v.Top && len(v.tables()) == 1 && len(v.By) == 0 && root == nil
+	plain := v.Top && len(v.tables()) == 1 && len(v.By) == 0 && root == nil && v.HTML == ""
 	if own, ok := trace.source.(*tracefile.Reader); ok && plain && !v.Stack && len(v.PID) == 0 {
 		own.AllowBatches()
 	}
@@ -112,7 +129,7 @@ func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer,
 	}
 	selection := v.selection()
 	selection.PIDs, selection.From, selection.Until = v.PID, v.From.first, v.Until.last
-	if v.HTML != "" {
+	if v.HTML != "" && !v.Unfinished {
 		selection.From = nil // The page needs to know which calls are open then.
 	}
 	w = view.Select(v.onlyUnfinished(env, w), selection)

@@ -171,8 +171,8 @@ func (s *seconds) UnmarshalText(text []byte) error {
 
 func (r *reportViewFlags) check() error {
 	switch {
-	case r.HTML != "" && (r.Tree || r.hasTables()):
-		return usageError{errors.New("--html, --tree and the tables are different views\n  report each in turn")}
+	case r.HTML != "" && (r.Tree || len(r.Hist.texts) > 0 || r.Interval > 0):
+		return usageError{errors.New("the page has a timeline and histograms of its own, in place of --tree, --hist and --interval\n  report each in turn")}
 	case r.Unfinished && r.Until.last != nil:
 		return usageError{errors.New("--unfinished is about the end of the trace, so it does not go with --until")}
 	case r.HTML != "" && r.JSON:

@@ -178,3 +178,48 @@ func (p tab) testTheme(t *testing.T) {
 		t.Errorf("the background went from %s to %s, and to %s after loading again", first, chosen, background())
 	}
 }
+
+// The page's tables have the rows of the text, in its order.
+func (p tab) testGrids(t *testing.T) {
+	p.writeTrace("old", "app", outputtest.Script("10 10 lone get @1 n=1\n30 10 lone gone @25 n=1"))
+	p.writeTrace("t", "app", outputtest.Script("10 10 lone get @1 n=1\n90 10 lone get @20 n=2\n95 10 lone get @91 n=2\n99 10 unwound put @96 n=7"))
+	words := func(s string) string {
+		return strings.Join(strings.Fields(strings.NewReplacer("<", "", ">", "", " in ", " ", "app.c:3", " ", "1 unwound", " 1 unwound").Replace(s)), " ")
+	}
+	for _, flags := range []string{"--top --by n", "--top --by n --from 15us", "--sum=n", "--count=n", "--diff old"} {
+		want := strings.Split(strings.TrimSpace(p.Must(p.sonde, strings.Fields("report "+flags+" t")...)), "\n")
+		want = slices.DeleteFunc(want, func(line string) bool { return strings.HasSuffix(line, "FUNCTION") })
+		p.open(t, strings.Fields(flags)...)
+		rows := p.cells("#grid0")
+		if equal(t, flags+": rows", len(want), len(rows)); len(rows) == len(want) {
+			for i, row := range rows {
+				equal(t, flags, words(want[i]), words(strings.Join(append(row[1:], row[0]), " ")))
+			}
+		}
+	}
+	p.search("gone")
+	equal(t, "changes that match", 1, len(p.cells("#grid0")))
+}
+
+func (p tab) testSpans(t *testing.T) {
+	events := outputtest.Script("20 10 call work\n30 10 return work @20\n50 10 lone job @5 id=1\n60 10 lone job @10 id=2\n70 10 call stuck\n90 10 lone job @15 id=3")
+	for _, i := range []int{2, 3, 5} {
+		events[i].Schema.Span = event.KeyedSpan
+	}
+	events[5].Flags |= event.Unfinished
+	p.show(t, events)
+	testprog.Contains(t, p.cells("#functions")[0][0], "job", "span from app.c:3", "1 unfinished")
+	testprog.Contains(t, p.frame("job (span)"), "170us")
+	p.search("work")
+	if p.Press("Enter"); strings.Contains(p.Text("#details"), "job") {
+		t.Errorf("a call lies inside a span that only overlaps it:\n%s", p.Text("#details"))
+	}
+	testprog.Contains(t, p.Text("#figures"), "Never ended\n2")
+	p.Click("#figures button")
+	p.Press("Enter")
+	testprog.Contains(t, p.Text("#details"), "job", "unfinished after 75.0us", "id\n3")
+	p.Press("Enter")
+	testprog.Contains(t, p.Text("#details"), "stuck", "unfinished after 20.0us")
+	p.open(t, "--unfinished")
+	equal(t, "rows", 2, len(p.cells("#functions")))
+}

@@ -31,7 +31,7 @@ func (p tab) show(t *testing.T, events []event.Event) {
 // open opens the page of the trace t. When the test ends, the page must have
 // logged nothing and fetched nothing.
 func (p tab) open(t *testing.T, flags ...string) {
-	p.Must(p.sonde, append([]string{"report", "--html", "t.html", "t"}, flags...)...)
+	p.Must(p.sonde, slices.Concat([]string{"report", "--html", "t.html"}, flags, []string{"t"})...)
 	p.Open(p.Join("t.html"))
 	t.Cleanup(func() {
 		if equal(t, "console", nil, p.Problems); p.scripted {
@@ -80,6 +80,8 @@ func (p tab) testAll(t *testing.T) {
 	t.Run("small callees", p.testSmallCallees)
 	t.Run("search", p.testSearch)
 	t.Run("details", p.testDetails)
+	t.Run("groups, sums and changes", p.testGrids)
+	t.Run("spans, and what never ended", p.testSpans)
 	t.Run("theme", p.testTheme)
 	t.Run("text stays text", p.testText)
 	t.Run("timeline", p.testTimeline)

@@ -40,7 +40,7 @@ int main(void) {
 	for _, format := range []string{"perfetto", "pprof", "folded", "parquet", "ctf", "perf", "trace-cmd"} {
 		b.Must(b.sonde, "convert", "--to", format, "-o", format, "trace.sonde")
 	}
-	testprog.Contains(t, b.Must("cat", "folded"), "enqueue 2")
+	testprog.Contains(t, b.Must("cat", "folded"), "enqueue (span) 2")
 	for args, says := range map[string]string{
 		"report --under work": "no call of work", "report --by n": "apply to tables", "report --diff trace.sonde": "two with --diff",
 		"report --top --by m": `"m"`, "report --unfinished --until 1": "--until",

@@ -15,14 +15,14 @@ const (
 type blocks struct {
 	shift   int // a block is 1<<shift nanoseconds wide
 	strips  []*strip
-	threads map[calls.Key]*[maxLevels]*strip
-	lastKey calls.Key
+	threads map[laneKey]*[maxLevels]*strip
+	lastKey laneKey
 	last    *[maxLevels]*strip
 	dropped int
 }
 
 type strip struct {
-	thread calls.Key
+	thread laneKey
 	comm   string
 	depth  int16
 	blocks [blocksPerStrip]block
@@ -74,7 +74,7 @@ func (bs *blocks) strip(r *record) *strip {
 	}
 	if bs.last == nil {
 		if bs.threads == nil {
-			bs.threads = map[calls.Key]*[maxLevels]*strip{}
+			bs.threads = map[laneKey]*[maxLevels]*strip{}
 		}
 		bs.last = new([maxLevels]*strip)
 		bs.threads[r.thread] = bs.last

@@ -22,7 +22,7 @@ const (
 // record is what the page keeps of one call.
 type record struct {
 	start, end event.Time
-	thread     calls.Key
+	thread     laneKey
 	comm       string
 	tid        int32
 	self       time.Duration
@@ -72,7 +72,7 @@ func (d *details) record(c *calls.Call) record {
 // brief is a record with no values or stack.
 func brief(c *calls.Call) record {
 	return record{
-		start: c.Start, end: c.End, thread: c.Thread.Key(), comm: c.Thread.Comm, tid: c.Thread.TID, self: c.Self, function: c.Function,
+		start: c.Start, end: c.End, thread: laneKey{c.Thread.Key(), c.Function.Span == event.KeyedSpan}, comm: c.Thread.Comm, tid: c.Thread.TID, self: c.Self, function: c.Function,
 		stack: -1, depth: int16(min(c.Depth, maxLevels)), ending: c.Ending,
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/paths"
 )
@@ -30,7 +31,7 @@ func newFlame(selects bool) *flame {
 }
 
 func (f *flame) Finish(c *calls.Call) {
-	if f.Tree.Finish(c); f.visited == nil {
+	if f.Tree.Finish(c); f.visited == nil || c.Function.Span == event.KeyedSpan {
 		return
 	}
 	key := c.Thread.Key()

@@ -33,7 +33,7 @@ func (p *page) function(f *calls.Function) *function {
 }
 
 func (f *function) add(c *calls.Call, d *details) {
-	if c.Ending == calls.Returned {
+	if c.Measured() {
 		f.latency.Add(c.Duration())
 	}
 	at := len(f.slowest)
@@ -46,20 +46,20 @@ func (f *function) add(c *calls.Call, d *details) {
 }
 
 type functionRow struct {
-	Name       int            `json:"name"`
-	File       string         `json:"file"` // for the search
-	Place      string         `json:"place"`
-	Sampled    string         `json:"sampled,omitempty"` // the event
-	Calls      uint64         `json:"calls"`
-	Period     uint64         `json:"period,omitempty"`
-	Within     uint64         `json:"within,omitempty"` // the total period
-	Unwound    uint64         `json:"unwound,omitempty"`
-	Unfinished uint64         `json:"unfinished,omitempty"`
-	Total      *time.Duration `json:"total,omitempty"`
-	Self       *time.Duration `json:"self,omitempty"`
-	P50        *time.Duration `json:"p50,omitempty"`
-	P99        *time.Duration `json:"p99,omitempty"`
-	Max        *time.Duration `json:"max,omitempty"`
+	Name    int            `json:"name"`
+	File    string         `json:"file"` // for the search
+	Place   string         `json:"place"`
+	Sampled string         `json:"sampled,omitempty"` // the event
+	Calls   uint64         `json:"calls"`
+	Period  uint64         `json:"period,omitempty"`
+	Within  uint64         `json:"within,omitempty"` // the total period
+	Span    bool           `json:"span,omitempty"`
+	Marks   []string       `json:"marks,omitempty"`
+	Total   *time.Duration `json:"total,omitempty"`
+	Self    *time.Duration `json:"self,omitempty"`
+	P50     *time.Duration `json:"p50,omitempty"`
+	P99     *time.Duration `json:"p99,omitempty"`
+	Max     *time.Duration `json:"max,omitempty"`
 	// Buckets are the counts of a latency histogram, from bucket FirstBucket on.
 	FirstBucket int        `json:"firstBucket,omitempty"`
 	Buckets     []uint64   `json:"buckets,omitempty"`
@@ -99,7 +99,7 @@ func (p *page) functionRows(names *nameTable) []functionRow {
 }
 
 func (p *page) functionRow(r *stats.Row) functionRow {
-	row := functionRow{File: shorten(cmp.Or(r.File, r.Object)), Calls: r.Calls, Period: r.Period, Within: r.TotalPeriod, Unwound: r.Unwound, Unfinished: r.Unfinished}
+	row := functionRow{File: shorten(cmp.Or(r.File, r.Object)), Calls: r.Calls, Period: r.Period, Within: r.TotalPeriod, Span: r.Span != event.NoSpan, Marks: r.Marks()}
 	if row.Place = shorten(line.Base(r.Object)); r.File != "" {
 		row.Place = cut(string(line.AppendSource(nil, r.File, r.Line)[1:]), maxTextBytes)
 	}

@@ -28,6 +28,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/output/paths"
 	"github.com/sonde-trace/sonde/internal/output/stats"
+	"github.com/sonde-trace/sonde/internal/output/view"
 )
 
 // Limits that keep the page under 15 MB.
@@ -56,8 +57,9 @@ type Options struct {
 	Selection string
 	// From leaves out the events before it.
 	From *event.Time
-	// Mappings is called once, after the last event.
+	// Mappings and Grids are called once, after the last event.
 	Mappings func() []Mapping
+	Grids    func() []view.Grid
 }
 
 type page struct {
@@ -78,6 +80,7 @@ type page struct {
 	early       int        // of those, how many began before From
 	events      uint64
 	missing     uint64 // values that could not be read
+	unfinished  uint64
 	gaps        calls.Gaps
 	gapTimes    []event.Time
 	notes       []string
@@ -134,6 +137,9 @@ func (p *page) Finish(c *calls.Call) {
 		p.early++
 	}
 	p.first, p.last = min(p.first, c.Start), max(p.last, c.End)
+	if c.Ending == calls.Unfinished {
+		p.unfinished++
+	}
 	p.table.Finish(c)
 	p.flame.Finish(c)
 	p.timeline.add(c)
@@ -151,24 +157,26 @@ func (p *page) Finish(c *calls.Call) {
 // data is what the page's scripts read; assets/common.js describes it. Times are
 // nanoseconds from Origin, and all text is escaped as for a terminal.
 type data struct {
-	Title     string        `json:"title"`
-	Facts     [][2]string   `json:"facts"`
-	Origin    string        `json:"origin"` // too large for a JavaScript number
-	Duration  int64         `json:"duration"`
-	Selected  int64         `json:"selected"` // the duration of what the page shows
-	Events    uint64        `json:"events"`
-	Lost      string        `json:"lost"`
-	Missing   uint64        `json:"missing"`
-	Probes    []string      `json:"probes"`
-	Gaps      []int64       `json:"gaps"`
-	Warnings  []string      `json:"warnings"`
-	LeftOut   []string      `json:"leftOut"`
-	Names     []string      `json:"names"`
-	Functions []functionRow `json:"functions"`
-	Timeline  timelineData  `json:"timeline"`
-	Stacks    treeData      `json:"stacks"`
-	Flame     treeData      `json:"flame"`
-	Mappings  []mappingRow  `json:"mappings"`
+	Title      string        `json:"title"`
+	Facts      [][2]string   `json:"facts"`
+	Origin     string        `json:"origin"` // too large for a JavaScript number
+	Duration   int64         `json:"duration"`
+	Selected   int64         `json:"selected"` // the duration of what the page shows
+	Events     uint64        `json:"events"`
+	Lost       string        `json:"lost"`
+	Missing    uint64        `json:"missing"`
+	Unfinished uint64        `json:"unfinished"`
+	Probes     []string      `json:"probes"`
+	Gaps       []int64       `json:"gaps"`
+	Warnings   []string      `json:"warnings"`
+	LeftOut    []string      `json:"leftOut"`
+	Names      []string      `json:"names"`
+	Functions  []functionRow `json:"functions"`
+	Timeline   timelineData  `json:"timeline"`
+	Stacks     treeData      `json:"stacks"`
+	Flame      treeData      `json:"flame"`
+	Grids      []view.Grid   `json:"grids"`
+	Mappings   []mappingRow  `json:"mappings"`
 }
 
 type mappingRow struct {
@@ -188,7 +196,7 @@ func (p *page) Close() error {
 	d := data{
 		Title: shorten(strings.Join(p.info.Command, " ")), Facts: p.facts(),
 		Origin: strconv.FormatInt(int64(p.origin), 10), Duration: int64(max(0, p.end-p.origin)),
-		Events: p.events, Lost: grouped(p.gaps.Lost), Missing: p.missing, Warnings: p.warnings(),
+		Events: p.events, Lost: grouped(p.gaps.Lost), Missing: p.missing, Unfinished: p.unfinished, Warnings: p.warnings(),
 	}
 	if d.Selected = d.Duration; p.Selection != "" {
 		if p.From != nil {
@@ -218,7 +226,7 @@ func (p *page) Close() error {
 	d.Timeline = p.timeline.data(&names, p.leaveOut)
 	d.Stacks = p.details.shown
 	d.Flame = p.flame.data(&names, p.leaveOut)
-	d.Mappings = p.mappingRows()
+	d.Mappings, d.Grids = p.mappingRows(), p.grids()
 	if p.details.stacks.Shortened {
 		p.leaveOut("There are too many different stacks to keep, so some calls show only part of theirs.")
 	}
@@ -311,7 +319,7 @@ func render(w io.Writer, d *data) error {
 	if err != nil {
 		return err
 	}
-	script := asset("common.js", "names.js", "search.js", "lanes.js", "paint.js", "timeline.js", "flame.js", "tables.js", "main.js")
+	script := asset("common.js", "names.js", "search.js", "lanes.js", "paint.js", "timeline.js", "flame.js", "tables.js", "grids.js", "main.js")
 	hash := sha256.Sum256([]byte(script))
 	_, err = strings.NewReplacer(
 		"{{title}}", html.EscapeString(d.Title), "{{style}}", asset("page.css"), "{{data}}", string(encoded),

@@ -20,11 +20,11 @@ const (
 
 // timeline chooses the calls that are drawn one by one.
 type timeline struct {
-	origin          event.Time
-	details         *details
-	spans, instants pool
-	blocks          blocks
-	tooDeep         int
+	origin           event.Time
+	details          *details
+	spans, instants  pool
+	blocks           blocks
+	tooDeep, crowded int
 }
 
 // pool keeps the records of the highest rank that fit a budget.
@@ -77,7 +77,7 @@ func (t *timeline) trim(p *pool) {
 		return int(a.depth - b.depth)
 	})
 	p.size = 0
-	lanes, named := map[calls.Key]bool{}, map[*calls.Function]bool{}
+	lanes, named := map[laneKey]bool{}, map[*calls.Function]bool{}
 	for i := range p.records {
 		r := &p.records[i]
 		if p.size += recordSize + jsonSize(r.values); !lanes[r.thread] {
@@ -103,11 +103,18 @@ type timelineData struct {
 	BlockWidth int64   `json:"blockWidth"`
 }
 
+// laneKey gives a thread a second lane for the spans that pair by key, since those nest with nothing.
+type laneKey struct {
+	calls.Key
+	spans bool
+}
+
 // lane is a thread or a goroutine.
 type lane struct {
 	Name      string `json:"name"`
 	PID       int32  `json:"pid"`
 	Goroutine uint64 `json:"goroutine,omitempty"`
+	Spans     bool   `json:"spans,omitempty"`
 	// Calls has nine numbers for each call, in order of start: the time since the
 	// previous start, the duration, the depth, the name, the ending, the stack, the
 	// self time, and the name and ID that its thread had.
@@ -118,21 +125,38 @@ type lane struct {
 	Blocks []int64 `json:"blocks"`
 
 	previous event.Time
+	rowEnds  []event.Time // of spans
+}
+
+// freeRow places a span in the first row that is free at its start.
+func (l *lane) freeRow(r *record) bool {
+	row := slices.IndexFunc(l.rowEnds, func(end event.Time) bool { return end <= r.start })
+	if row < 0 && len(l.rowEnds) == maxLevels {
+		return false
+	} else if row < 0 {
+		row, l.rowEnds = len(l.rowEnds), append(l.rowEnds, 0)
+	}
+	r.depth, l.rowEnds[row] = int16(row), r.end
+	return true
 }
 
 // laneName names a goroutine after its process, since it moves between threads.
-func laneName(key calls.Key, comm string) string {
-	return (&record{thread: key, comm: comm, tid: key.TID}).threadName()
+func laneName(key laneKey, comm string) string {
+	name := (&record{thread: key, comm: comm, tid: key.TID}).threadName()
+	if key.spans {
+		name += " spans"
+	}
+	return name
 }
 
 func (t *timeline) data(names *nameTable, leaveOut func(string, ...int)) timelineData {
 	t.trim(&t.spans)
 	t.trim(&t.instants)
-	t.explain(leaveOut)
-	lanes := map[calls.Key]*lane{}
-	laneOf := func(key calls.Key, comm string) *lane {
+	defer t.explain(leaveOut)
+	lanes := map[laneKey]*lane{}
+	laneOf := func(key laneKey, comm string) *lane {
 		if lanes[key] == nil {
-			lanes[key] = &lane{PID: key.PID, Goroutine: key.Goroutine, previous: t.origin}
+			lanes[key] = &lane{PID: key.PID, Goroutine: key.Goroutine, Spans: key.spans, previous: t.origin}
 		}
 		lanes[key].Name = laneName(key, comm)
 		return lanes[key]
@@ -147,14 +171,19 @@ func (t *timeline) data(names *nameTable, leaveOut func(string, ...int)) timelin
 	})
 	for _, r := range records {
 		l := laneOf(r.thread, r.comm)
+		if l.Spans && !l.freeRow(&r.record) {
+			t.crowded++
+			continue
+		}
 		l.Calls = append(l.Calls, int64(r.start-l.previous), int64(r.end-r.start), int64(r.depth),
 			int64(names.id(r.function.Label)), int64(r.ending), int64(t.details.show(r.stack)),
 			int64(r.self), int64(names.id(r.comm)), int64(r.tid))
 		l.Values, l.previous = append(l.Values, r.values), r.start
 	}
 	d := timelineData{BlockWidth: t.blocks.width()}
-	for _, key := range slices.SortedFunc(maps.Keys(lanes), func(a, b calls.Key) int {
-		return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Goroutine, b.Goroutine), cmp.Compare(a.TID, b.TID))
+	for _, key := range slices.SortedFunc(maps.Keys(lanes), func(a, b laneKey) int {
+		return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Goroutine, b.Goroutine), cmp.Compare(a.TID, b.TID),
+			cmp.Compare(lanes[a].Name, lanes[b].Name))
 	}) {
 		d.Lanes = append(d.Lanes, lanes[key])
 	}
@@ -171,6 +200,9 @@ func (t *timeline) explain(leaveOut func(string, ...int)) {
 	}
 	if t.blocks.dropped > 0 {
 		leaveOut("There are too many threads for the timeline: %s short calls and events are in no block.", t.blocks.dropped)
+	}
+	if t.crowded > 0 {
+		leaveOut("The timeline leaves out %s spans that began while %s others of their thread were open.", t.crowded, maxLevels)
 	}
 	if t.tooDeep > 0 {
 		leaveOut("The timeline leaves out %s calls that are more than %s deep.", t.tooDeep, maxLevels)

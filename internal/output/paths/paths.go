@@ -102,7 +102,7 @@ func (t *Tree) Node(c *calls.Call) int32 {
 	parent := f.root
 	if c.Stack != nil && len(c.Stack.Frames) > 0 {
 		parent = t.stack(f.root, c.Stack)
-		if c.Function.Kind == event.Call || c.Kind == event.Sample {
+		if c.Function.Kind == event.Call && c.Function.Span == event.NoSpan || c.Kind == event.Sample {
 			return parent
 		}
 	} else if c.Depth > 0 && c.Kind != event.Sample {
@@ -128,6 +128,8 @@ func (t *Tree) function(c *calls.Call) *function {
 	if fn.Kind == event.Sample {
 		root = fn.Name
 		f.clock = strings.HasPrefix(root, "cpu-clock") || strings.HasPrefix(root, "task-clock")
+	} else if fn.Span != event.NoSpan { // Its time is not that of the function in which it starts.
+		frame.Name += " (span)"
 	} else if fn.Kind == event.Call && fn.Function != "" {
 		frame.Name = fn.Function
 	}

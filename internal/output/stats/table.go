@@ -3,6 +3,7 @@ package stats
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
@@ -96,6 +97,18 @@ func (r *Row) Add(c *calls.Call, net time.Duration) {
 	case calls.Unfinished:
 		r.Unfinished++
 	}
+}
+
+// Marks says in words what the row's figures leave out or include. Text and the page both show it.
+func (r *Row) Marks() (marks []string) {
+	count := func(n uint64, what string) {
+		if n > 0 {
+			marks = append(marks, strconv.FormatUint(n, 10)+" "+what)
+		}
+	}
+	count(r.Unwound, "unwound")
+	count(r.Unfinished, "unfinished")
+	return marks
 }
 
 // Compare orders the rows of calls and hits by total time, and then by count.

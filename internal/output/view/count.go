@@ -36,8 +36,12 @@ func (t *counter) check() error {
 	return errors.Join(problems...)
 }
 
+func (t *counter) sorted() []*group[uint64] {
+	return t.rows.sorted(func(a, b *uint64) int { return cmp.Compare(*b, *a) })
+}
+
 func (t *counter) print(s *summary) (err error) {
-	rows := t.rows.sorted(func(a, b *uint64) int { return cmp.Compare(*b, *a) })
+	rows := t.sorted()
 	for i := 0; i < len(rows) && err == nil; i++ {
 		if g := rows[i]; s.JSON {
 			err = s.endRow(line.AppendInt(s.beginRow("count", g.Function), "count", int64(g.row)), &g.heading)

@@ -111,13 +111,40 @@ func (d *Diff) match() (changes []change) {
 	return changes
 }
 
-// Print prints the rows, the largest change first. Both sides must be closed.
-func (d *Diff) Print(w io.Writer) (err error) {
-	const format = "%8s %9s %9s %9v %9v %7s %7s  "
+// sorted returns the rows, the largest change first.
+func (d *Diff) sorted() []change {
 	changes := d.match()
 	slices.SortStableFunc(changes, func(a, b change) int {
 		return cmp.Or(cmp.Compare(b.time().Abs(), a.time().Abs()), cmp.Compare(max(b.count(), -b.count()), max(a.count(), -a.count())))
 	})
+	return changes
+}
+
+// amount is the change in time or, for what is not timed, in count.
+func (c change) amount() string {
+	switch {
+	case !c.before.Timed && !c.after.Timed:
+		return fmt.Sprintf("%+d", c.count())
+	case c.time() >= 0:
+		return "+" + line.Duration(c.time())
+	}
+	return line.Duration(c.time())
+}
+
+func (c change) marks() (marks []string) {
+	for _, mark := range c.before.Marks() {
+		marks = append(marks, "old: "+mark)
+	}
+	for _, mark := range c.after.Marks() {
+		marks = append(marks, "new: "+mark)
+	}
+	return marks
+}
+
+// Print prints the rows. Both sides must be closed.
+func (d *Diff) Print(w io.Writer) (err error) {
+	const format = "%8s %9s %9s %9v %9v %7s %7s  "
+	changes := d.sorted()
 	s := &summary{Options: d.options, out: line.NewBuffer(w)}
 	if !s.JSON && len(changes) > 0 {
 		s.out.Bytes = fmt.Appendf(nil, format+"FUNCTION\n", "CHANGE", "OLD TOTAL", "NEW TOTAL", "OLD CALLS", "NEW CALLS", "OLD P50", "NEW P50")
@@ -129,15 +156,9 @@ func (d *Diff) Print(w io.Writer) (err error) {
 			err = s.endRow(appendSideJSON(appendSideJSON(b, "old", c.before), "new", c.after), c.heading)
 			continue
 		}
-		amount := fmt.Sprintf("%+d", c.count())
-		if c.before.Timed || c.after.Timed {
-			if amount = line.Duration(c.time()); c.time() >= 0 {
-				amount = "+" + amount
-			}
-		}
-		median := func(r *stats.Row) string { return durationIf(r.Returned.Count > 0, r.Percentile(50)) }
-		err = s.endLine(c.appendTitle(fmt.Appendf(s.out.Bytes, format, amount, durationIf(c.before.Timed, c.before.Total), durationIf(c.after.Timed, c.after.Total),
-			c.before.Calls, c.after.Calls, median(c.before), median(c.after))))
+		b := fmt.Appendf(s.out.Bytes, format, c.amount(), durationIf(c.before.Timed, c.before.Total), durationIf(c.after.Timed, c.after.Total),
+			c.before.Calls, c.after.Calls, percentileCell(c.before, 50).Text, percentileCell(c.after, 50).Text)
+		err = s.endLine(appendMarks(c.appendTitle(b), c.marks()))
 	}
 	return s.out.Flush()
 }

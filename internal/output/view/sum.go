@@ -49,8 +49,12 @@ func (t *summer) show(r *sumRow) string {
 	return r.sum.String()
 }
 
+func (t *summer) sorted() []*group[sumRow] {
+	return t.rows.sorted(func(a, b *sumRow) int { return cmp.Compare(b.sum.Float(), a.sum.Float()) })
+}
+
 func (t *summer) print(s *summary) (err error) {
-	rows := t.rows.sorted(func(a, b *sumRow) int { return cmp.Compare(b.sum.Float(), a.sum.Float()) })
+	rows := t.sorted()
 	var sumWidth, countWidth int
 	for _, g := range rows {
 		sumWidth, countWidth = max(sumWidth, len(t.show(&g.row))), max(countWidth, digits(g.row.count))

@@ -102,13 +102,7 @@ func (t *top) print(s *summary) (err error) {
 		returned := r.Returned.Count > 0
 		b := fmt.Appendf(s.out.Bytes, format, width, r.Calls, durationIf(r.Timed, r.Total), durationIf(r.Timed, r.Self),
 			durationIf(returned, r.Percentile(50)), durationIf(returned, r.Percentile(99)), durationIf(returned, r.Percentile(100)))
-		if b = g.appendTitle(b); r.Unwound > 0 {
-			b = fmt.Appendf(b, "  <%d unwound>", r.Unwound)
-		}
-		if r.Unfinished > 0 {
-			b = fmt.Appendf(b, "  <%d unfinished>", r.Unfinished)
-		}
-		err = s.endLine(b)
+		err = s.endLine(appendMarks(g.appendTitle(b), r.Marks()))
 	}
 	return cmp.Or(err, t.printSamples(s, len(rows) > 0))
 }
@@ -129,6 +123,13 @@ func (t *top) printSamples(s *summary, follows bool) (err error) {
 	}
 	s.out.Bytes = appendSampled(s.out.Bytes, rows)
 	return nil
+}
+
+func appendMarks(dst []byte, marks []string) []byte {
+	for _, mark := range marks {
+		dst = fmt.Appendf(dst, "  <%s>", mark)
+	}
+	return dst
 }
 
 // appendTitle appends the group, or a whole function with its place.

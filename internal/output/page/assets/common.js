@@ -6,17 +6,17 @@
  * @typedef {{parent: ?number[], name: ?number[], frames?: string[], count?: number[], weight?: number[], time?: number[],
  *   ownWeight?: number[], ownTime?: number[], traced?: number[]}} Tree
  * @typedef {{start: number, duration: number, self: number, ending: number, pid: number, thread: string, values: string, stack: number}} SlowCall
- * @typedef {{name: string, file: string, place: string, sampled?: string, calls: number, period?: number, within?: number, unwound?: number,
- *   unfinished?: number, total?: number, self?: number, p50?: number, p99?: number, max?: number,
+ * @typedef {{name: string, file: string, place: string, sampled?: string, calls: number, period?: number, within?: number, span?: boolean,
+ *   marks?: string[], total?: number, self?: number, p50?: number, p99?: number, max?: number,
  *   firstBucket?: number, buckets?: number[], slowest?: SlowCall[]}} FunctionRow
  * @typedef {{pid: number, range: string, path: string, buildID: string, from: number, to: ?number, times: string[]}} MappingRow
- * @typedef {{name: string, pid: number, goroutine?: number, calls: ?number[], values: ?string[], blocks: ?number[]}} PackedLane
+ * @typedef {{name: string, pid: number, goroutine?: number, spans?: boolean, calls: ?number[], values: ?string[], blocks: ?number[]}} PackedLane
  */
 
 /**
  * Times are nanoseconds from origin. An empty list may be null.
  * @type {{title: string, facts: ?string[][], origin: string, duration: number, selected: number, events: number, lost: string,
- *   missing: number, probes: ?string[], gaps: ?number[], warnings: ?string[], leftOut: ?string[],
+ *   missing: number, unfinished: number, grids: ?Grid[], probes: ?string[], gaps: ?number[], warnings: ?string[], leftOut: ?string[],
  *   names: ?string[], functions: ?FunctionRow[],
  *   timeline: {lanes: ?PackedLane[], blockWidth: number}, stacks: Tree, flame: Tree, mappings: MappingRow[]}}
  */
@@ -24,6 +24,7 @@ const data = JSON.parse(byID('data').textContent);
 const names = data.names ?? [];
 const functions = data.functions ?? [];
 for (const f of functions) f.name = names[f.name];
+const grids = data.grids ?? [];
 
 /** @param {string} id */
 function byID(id) {
@@ -100,6 +101,7 @@ const hues = new Map(functions.slice(0, 10 * HUES.length).map((f, rank) => [f.na
 
 /** @param {string} name */
 function hueOf(name) {
+  name = name.replace(/ \(span\)$/, '');
   if (!hues.has(name)) {
     let hash = 0;
     for (let i = 0; i < name.length; i++) hash = (hash * 31 + name.charCodeAt(i)) >>> 0;

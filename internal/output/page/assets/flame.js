@@ -14,7 +14,7 @@ class Flame {
     this.earlier = [];
     /** The other frames are only seen in stacks, and are grey so that these stand out. */
     this.traced = new Set((data.flame.name ?? []).filter((_, i) => data.flame.traced[i]).map((name) => names[name]));
-    for (const f of functions) this.traced.add(f.name);
+    for (const f of functions) if (!f.span) this.traced.add(f.name);
     /** @type {Map<Element, Path>} */
     this.drawn = new Map();
     byID('by-time').disabled = !this.root.time;

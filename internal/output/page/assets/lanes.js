@@ -10,6 +10,8 @@
 
 const ROW = 19, LANE_PADDING = 5, MAX_ROWS = 200;
 const INSTANT = 0, RETURNED = 1, UNWOUND = 2, UNFINISHED = 3;
+/** The words that find calls by how they ended. */
+const ENDINGS = {unwound: UNWOUND, unfinished: UNFINISHED};
 
 /** @param {PackedLane} packed @param {number} top @returns {Lane} */
 function unpackLane(packed, top) {
@@ -34,7 +36,7 @@ function unpackLane(packed, top) {
       values: packed.values[i / 9], parent: open.at(-1) ?? null, row, index: row.calls.length,
     };
     row.calls.push(call);
-    open.push(call);
+    if (!packed.spans) open.push(call);
   }
   const blocks = packed.blocks ?? [], width = data.timeline.blockWidth;
   for (let i = 0; i < blocks.length; i += 5) {

@@ -47,11 +47,15 @@ function main() {
     setDark(dataset.theme !== 'dark');
     savedTheme(dataset.theme);
   };
-  new Search(timeline, () => {
+  const search = new Search(timeline, () => {
     timeline.restyle();
     flame.draw();
     tables.forEach((table) => table.draw());
   });
+  if (data.unfinished) {
+    const button = Object.assign(make('button', formatCount(data.unfinished)), {title: 'Find them', onclick: () => search.enter('unfinished')});
+    byID('figures').append(make('div.warning', make('dt', 'Never ended'), make('dd', button)));
+  }
   performance.mark('ready');
 }
 

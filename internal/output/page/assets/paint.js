@@ -22,7 +22,7 @@ class Painter {
 
   /** Reports whether a call matches the search. @param {Call} call */
   isLit(call) {
-    return this.lit[call.name] || matches(call.thread) || matches(call.row.lane.name);
+    return this.lit[call.name] || matches(call.thread) || matches(call.row.lane.name) || call.ending === ENDINGS[query];
   }
 
   /** @param {number} time */

@@ -36,6 +36,13 @@ class Search {
     });
   }
 
+  /** @param {string} text */
+  enter(text) {
+    this.box.value = text;
+    this.box.oninput();
+    this.box.focus();
+  }
+
   find() {
     const threads = query ? lanes.filter((lane) => matches(lane.name)) : [];
     this.functions = query ? functions.filter((f) => matches(functionText(f))) : [];
@@ -46,6 +53,7 @@ class Search {
     if (this.calls.length) found.push(`${formatCount(this.calls.length)} on the timeline. Enter goes to the next`);
     else if (this.functions.some((f) => f.slowest)) found.push('too short to be drawn. Enter shows the slowest call');
     else if (found.length) found.push('not drawn one by one');
+    else if (grids.some((grid) => grid.rows?.some((row) => matches(gridText(row))))) found.push('Only in the tables at the top');
     else if (names.some(matches)) found.push('Only in stacks: see the flame graph');
     else if (data.mappings.some((m) => matches(m.path))) found.push('Only among the mappings');
     byID('found').textContent = query && (found.join(', ') || 'No function, file or thread has this in its name');

@@ -12,10 +12,10 @@ const PAGE_ROWS = 40;
 class Table {
   /**
    * @param {HTMLElement} section @param {R[]} rows @param {Column<R>[]} columns
-   * @param {{text: (row: R) => string, sortedBy: string, caption?: string, open?: (row: R) => ?Node}} options
+   * @param {{text: (row: R) => string, sortedBy: string, caption?: string, limit?: number, open?: (row: R) => ?Node}} options
    */
   constructor(section, rows, columns, options) {
-    Object.assign(this, options, {rows, columns, limit: PAGE_ROWS, opened: new Set(), body: make('tbody'), more: make('button.more')});
+    Object.assign(this, {limit: PAGE_ROWS}, options, {rows, columns, opened: new Set(), body: make('tbody'), more: make('button.more')});
     this.headers = columns.map((column, i) => {
       const header = make(`th${column.style ?? ''}`, column.key ? make('button', column.title) : column.title);
       if (column.key) header.onclick = () => this.sort(i);
@@ -86,13 +86,17 @@ function meter(from, to, whole) {
 function nameCell(f) {
   const name = make(f.slowest ? 'button' : 'span', swatch(f.name), ...nameSpans(f.name));
   name.title = f.name;
-  const flags = ['unwound', 'unfinished'].filter((key) => f[key]).map((key) => make('span.flag', `${formatCount(f[key])} ${key}`));
-  return [make('div.named', name, make('span.place', f.place), ...flags)];
+  return [make('div.named', name, make('span.place', f.span ? `span from ${f.place}` : f.place), ...flags(f.marks))];
+}
+
+/** @param {?string[]|undefined} marks */
+function flags(marks) {
+  return (marks ?? []).map((mark) => make('span.flag', mark));
 }
 
 /** @param {FunctionRow} f */
 function functionText(f) {
-  return `${f.name}\n${f.file}\n${f.place}`;
+  return `${f.name}\n${f.file}\n${f.place}\n${f.marks ?? ''}`;
 }
 
 /** @type {Column<FunctionRow>} */
@@ -188,5 +192,5 @@ function makeTables(timeline) {
   else byID('mappings').append(make('p.empty', 'The trace has no mappings.'));
   if (!functions.length) byID('functions').append(make('p.empty', 'The trace has no events.'));
   byID('functions').querySelector('.status').hidden = !called.some((f) => f.slowest);
-  return tables;
+  return [...tables, ...grids.map(gridTable)];
 }
