@@ -141,6 +141,11 @@ func flagsFirst(known []*kong.Flag, args []string) []string {
 		case takesValue(arg):
 			flags = append(flags, arg, args[i+1])
 			i++
+			// The shell splits -p $(pgrep nginx) into words.
+			f := flagTakingValue(known, arg)
+			for ; f.Name == "pid" && strings.HasSuffix(f.PlaceHolder, "...") && isDigits(args[i]) && i+1 < len(args) && isDigits(args[i+1]); i++ {
+				flags[len(flags)-1] += "," + args[i+1]
+			}
 		default:
 			flags = append(flags, arg)
 		}

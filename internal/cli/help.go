@@ -31,6 +31,7 @@ var guides = map[string]guide{
 	}},
 	"record": {[]string{liveUsage}, []example{
 		{"Ten seconds of a running process's calls, with stacks", "sudo sonde record -s -d 10s 'handle%return' -p 4121"},
+		{"What led up to a slow request", "sudo sonde record --last 10s --stop-on 'handle%return if $duration > 50ms' '*@srv.c%return' -p srv"},
 	}},
 	"report": {[]string{"[FLAG...] [TRACE]"}, []example{
 		{"Where the time went", "sonde report --top"},

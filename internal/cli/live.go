@@ -43,6 +43,7 @@ type liveRun struct {
 	seen, lost uint64
 	events     uint64 // those seen that were selected
 	limited    bool   // the limit was reached
+	triggered  bool   // by --stop-on
 	cutShort   bool   // the events could not be delivered
 }
 
@@ -59,6 +60,9 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 	}
 	config.Probes = probes.all
 	f.configure(env, &config, notes.add)
+	if err := f.findProcesses(&config); err != nil {
+		return err
+	}
 	config.Note = notes.addAndStore
 	if f.DryRun {
 		err = dryRun(env, config, asJSON)
@@ -160,6 +164,12 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 	if len(r.probes.roles) > 0 {
 		w = &span.Pairer{Roles: r.probes.roles, Armed: r.session.Armed, Note: r.notes.addAndStore, Next: w}
 	}
+	if r.probes.trigger != 0 {
+		w = &trigger{Writer: w, probe: r.probes.trigger, all: r.probes.all, fire: func(shown string) {
+			r.triggered = true
+			r.notes.addAndStore("note: stopped on " + shown)
+		}}
+	}
 	named := symbolicate.NewReader(r.session, symbolicate.Options{Module: r.config.Modules})
 	defer named.Close()
 	err = r.copy(w, named)
@@ -180,7 +190,7 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 
 func (r *liveRun) copy(w event.Writer, from event.Reader) error {
 	var e event.Event
-	for !r.limited {
+	for !r.limited && !r.triggered {
 		if err := from.Read(&e); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
@@ -263,7 +273,7 @@ func (w *watched) WriteBatch(batch *event.Event) error {
 
 func (r *liveRun) summary(totals record.Totals, where string, status launch.Status) string {
 	lost := r.lost
-	if !r.limited { // What is lost after the limit was not asked for.
+	if !r.limited && !r.triggered { // What is lost after the limit was not asked for.
 		lost = max(lost, totals.Lost)
 	}
 	parts := []string{counted(r.events, "event"), fmt.Sprintf("%d lost", lost)}
@@ -272,6 +282,9 @@ func (r *liveRun) summary(totals record.Totals, where string, status launch.Stat
 	}
 	if totals.Unwound > 0 {
 		parts = append(parts, fmt.Sprintf("%d ended with no return", totals.Unwound))
+	}
+	if r.probes.trigger != 0 && !r.triggered {
+		parts = append(parts, "--stop-on never fired")
 	}
 	line := strings.Join(append(parts, omissions(totals)...), ", ") + where
 	if len(r.config.Command) == 0 {

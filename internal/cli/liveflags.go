@@ -16,12 +16,14 @@ import (
 type liveFlags struct {
 	Texts []string `arg:"" optional:"" name:"probe" sep:"none" help:"What to watch, such as 'handle(r->id)', 'handle%return', 'srv.c:23' or the span 'lock .. unlock'. Then comes -- COMMAND ARG..., -p PID or -a."`
 
-	PIDs     []int32       `name:"pid" short:"p" placeholder:"PID" group:"Scope" help:"Attach to these running processes."`
-	All      bool          `short:"a" group:"Scope" help:"Trace every process that maps the probed files."`
-	NoFollow bool          `group:"Scope" help:"Leave child processes out."`
-	Hold     *bool         `negatable:"" group:"Scope" help:"Pause at exec and dlopen until probes are in place. The default for a command, but not with -p."`
-	Limit    uint64        `short:"n" placeholder:"N" group:"Scope" help:"Stop after N events."`
-	Duration time.Duration `short:"d" placeholder:"10s" group:"Scope" help:"Stop after this time."`
+	Processes processList   `name:"pid" short:"p" placeholder:"PID,..." group:"Scope" help:"Attach to these running processes, by ID or by name."`
+	Children  bool          `group:"Scope" help:"With -p, also attach to the descendants that run already."`
+	All       bool          `short:"a" group:"Scope" help:"Trace every process that maps the probed files."`
+	NoFollow  bool          `group:"Scope" help:"Leave child processes out."`
+	Hold      *bool         `negatable:"" group:"Scope" help:"Pause at exec and dlopen until probes are in place. The default for a command, but not with -p."`
+	Limit     uint64        `short:"n" placeholder:"N" group:"Scope" help:"Stop after N events."`
+	Duration  time.Duration `short:"d" placeholder:"10s" group:"Scope" help:"Stop after this time."`
+	StopOn    string        `placeholder:"PROBE" group:"Scope" help:"Stop at this probe's first event."`
 
 	Object      string   `short:"x" placeholder:"FILE" group:"Probes" help:"The object for probes that name none."`
 	Lists       []string `name:"probes" placeholder:"FILE" sep:"none" group:"Probes" help:"Read more probes from a file, one a line."`
@@ -48,7 +50,7 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) {
 	c.Object = f.Object
 	c.Resolve.All, c.Resolve.FastReturns = c.Probes, f.FastReturns
 	c.Resolve.Limits = eval.Limits{Str: f.Str, Elems: f.Elems, Depth: f.Depth}
-	c.Command, c.Env, c.PIDs, c.All = f.command, os.Environ(), f.PIDs, f.All
+	c.Command, c.Env, c.All = f.command, os.Environ(), f.All
 	c.Agent.Calls, c.Agent.Loader, c.Batches = f.Calls, f.Loader, c.Batches && f.Limit == 0
 	c.NoFollow, c.Duration, c.Note = f.NoFollow, f.Duration, note
 	c.Modules = f.Debug.moduleOptions(env)
@@ -63,9 +65,9 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) {
 }
 
 func (f *liveFlags) check() error {
-	scopes := len(slices.DeleteFunc([]bool{len(f.command) > 0, len(f.PIDs) > 0, f.All}, func(given bool) bool { return !given }))
+	scopes := len(slices.DeleteFunc([]bool{len(f.command) > 0, f.Processes.given(), f.All}, func(given bool) bool { return !given }))
 	switch {
-	case (f.Calls || f.Loader) && (len(f.PIDs) > 0 || f.All):
+	case (f.Calls || f.Loader) && (f.Processes.given() || f.All):
 		return errors.New("--calls and --loader work only in a program that sonde starts\n" +
 			"  end with `-- COMMAND ARG...`; a running process takes kernel probes, such as '*@file.c'")
 	case (f.Calls || f.Loader) && scopes == 0:
@@ -76,6 +78,8 @@ func (f *liveFlags) check() error {
 		return errors.New("give only one of `-- COMMAND`, -p and -a")
 	case f.All && (f.NoFollow || f.Hold != nil && *f.Hold):
 		return errors.New("-a covers every process, so it takes neither --hold nor --no-follow")
+	case f.Children && f.All:
+		return errors.New("-a covers every process, so it does not take --children")
 	case f.Duration < 0:
 		return errors.New("-d cannot be negative")
 	case f.Str < 1 || f.Str > plan.MaxString:

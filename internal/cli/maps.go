@@ -30,7 +30,7 @@ const snapshotLimit = 10 * time.Second
 
 type mapsCmd struct {
 	Target string  `arg:"" optional:"" help:"An ELF file or a trace."`
-	PID    []int32 `name:"pid" short:"p" placeholder:"PID" help:"These running processes, or with a trace, these of its processes."`
+	PID    []int32 `name:"pid" short:"p" placeholder:"PID,..." help:"These running processes, or with a trace, these of its processes."`
 	All    bool    `short:"a" help:"Every running process."`
 	At     seconds `placeholder:"TIME" help:"In a trace, only what was mapped at this time, in seconds as report prints it."`
 	Data   bool    `help:"Add the mappings that are not executable."`

@@ -21,6 +21,8 @@ type probeSet struct {
 	typed []string      // as the user gave them, a span being one
 	roles map[int]span.Role
 	root  *view.Root // nil without --under
+	// trigger is the number of the probe of --stop-on, or 0.
+	trigger int
 }
 
 // probes reads the probes of the arguments and of the files.
@@ -43,16 +45,11 @@ func (f *liveFlags) probes() (*probeSet, error) {
 	if len(given) == 0 && len(f.Lists) > 0 {
 		return nil, usageError{fmt.Errorf("%s has no probes; write one on each line", f.Lists[0])}
 	}
-	if len(given) == 0 && !f.Calls && !f.Loader && f.Under == "" {
+	if len(given) == 0 && !f.Calls && !f.Loader && f.Under == "" && f.StopOn == "" {
 		return nil, usageError{errors.New("no probe was given\n  name a function, as in 'main(argc)'; `sonde list FILE` shows them")}
 	}
 	set := &probeSet{roles: map[int]span.Role{}}
-	if f.Under != "" {
-		if err := set.addRoot(f.Under, given); err != nil {
-			return nil, err
-		}
-	}
-	if err := set.addGiven(given); err != nil {
+	if err := set.addAll(given, f.Under, f.StopOn); err != nil {
 		return nil, err
 	}
 	object := f.Object
@@ -63,6 +60,34 @@ func (f *liveFlags) probes() (*probeSet, error) {
 		p.Object = cmp.Or(p.Object, object)
 	}
 	return set, nil
+}
+
+// addAll adds the probes in their order. At one instruction, entries come in that
+// order and returns in the opposite one, and the trigger must be the last of either.
+func (s *probeSet) addAll(given []*spec.Probe, under, stopOn string) (err error) {
+	var trigger *spec.Probe
+	if stopOn != "" {
+		if trigger, err = spec.ParseSpan(stopOn); err != nil {
+			return err
+		} else if trigger.End != nil {
+			return usageError{errors.New("--stop-on takes one probe, not a span")}
+		} else if trigger.Return {
+			s.trigger = s.add(trigger)
+		}
+	}
+	if under != "" {
+		if err := s.addRoot(under, given); err != nil {
+			return err
+		}
+	}
+	if err := s.addGiven(given); err != nil || trigger == nil {
+		return err
+	}
+	if s.typed = append(s.typed, "--stop-on "+trigger.Text); s.trigger == 0 {
+		trigger.Instant = true
+		s.trigger = s.add(trigger)
+	}
+	return nil
 }
 
 // add returns the number that the probe's events have in Schema.Probe.

@@ -66,6 +66,9 @@ func (c *reportCmd) run(env *env) error {
 		defer info.print(env.out, c.View.JSON)
 		return trace.copyTo(info.Write)
 	}
+	if c.View.Wall && trace.Info().Start.IsZero() {
+		return errors.New("the trace does not say when it was made, so it has no wall-clock times\n  leave out --wall; perf stores them with `perf record -k monotonic`")
+	}
 	// A bar would get between lines that are printed as they are read.
 	if streams := !c.View.hasTables() && c.View.HTML == "" || c.View.Interval > 0; streams && !isFile(env) {
 		trace.progress.hidden = true

@@ -17,6 +17,7 @@ import (
 // viewFlags choose how trace and report show events.
 type viewFlags struct {
 	JSON       bool          `name:"json" group:"Views" help:"Print one JSON object a line."`
+	Wall       bool          `group:"Views" help:"Print wall-clock times, to match a log."`
 	Stack      bool          `short:"s" group:"Views" help:"Show call stacks, and split tables by stack."`
 	Slower     time.Duration `placeholder:"DURATION" group:"Views" help:"Show only calls that took longer than this, such as 5ms."`
 	Tree       bool          `group:"Views" help:"Show nested calls with their durations."`
@@ -115,7 +116,11 @@ func (v *viewFlags) selection() view.Selection {
 }
 
 func (v *viewFlags) options(env *env, info *event.Info) view.Options {
-	return view.Options{JSON: v.JSON, Stacks: v.Stack, Slower: v.Slower, By: splitValues(v.By...), Interval: v.Interval, Note: env.note}
+	o := view.Options{JSON: v.JSON, Stacks: v.Stack, Slower: v.Slower, By: splitValues(v.By...), Interval: v.Interval, Note: env.note}
+	if v.Wall {
+		o.Clock.Start = info.Start
+	}
+	return o
 }
 
 // view returns a writer that must be closed, since tables print at the end.
@@ -141,7 +146,7 @@ func (v *viewFlags) onlyUnfinished(env *env, w event.Writer) event.Writer {
 // reportViewFlags adds what only a recorded trace allows.
 type reportViewFlags struct {
 	viewFlags
-	PID   []int32 `name:"pid" short:"p" placeholder:"PID" group:"Views" help:"Keep only these processes."`
+	PID   []int32 `name:"pid" short:"p" placeholder:"PID,..." group:"Views" help:"Keep only these processes."`
 	From  seconds `placeholder:"TIME" group:"Views" help:"Start at this time, in seconds as the lines print it."`
 	Until seconds `placeholder:"TIME" group:"Views" help:"Stop after this time."`
 	Under string  `placeholder:"FUNC" group:"Views" help:"Keep only the calls of 'FUNC [if COND]', and what their threads do meanwhile."`
@@ -175,8 +180,8 @@ func (r *reportViewFlags) check() error {
 		return usageError{errors.New("the page has a timeline and histograms of its own, in place of --tree, --hist and --interval\n  report each in turn")}
 	case r.Unfinished && r.Until.last != nil:
 		return usageError{errors.New("--unfinished is about the end of the trace, so it does not go with --until")}
-	case r.HTML != "" && r.JSON:
-		return usageError{errors.New("--html writes a page, which has no --json form")}
+	case r.HTML != "" && (r.JSON || r.Wall):
+		return usageError{errors.New("--html writes a page, which has no --json or --wall form")}
 	case r.From.first != nil && r.Until.last != nil && *r.From.first > *r.Until.last:
 		return usageError{errors.New("--from is later than --until")}
 	}

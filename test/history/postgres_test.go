@@ -3,52 +3,19 @@ package history_test
 import (
 	"fmt"
 	"os"
-	"os/user"
-	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
-
-// startPostgres starts a new cluster that listens only on a socket in the folder.
-func startPostgres(t *testing.T, d *testprog.Dir) (pid string, query func(string) string) {
-	servers, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
-	account, err := user.Lookup("postgres")
-	if len(servers) == 0 || err != nil {
-		testprog.Skip(t, "needs Debian's package postgresql")
-	}
-	bin, data := filepath.Dir(servers[0]), d.Join("data")
-	uid, _ := strconv.Atoi(account.Uid)
-	d.Must("install", "-d", "-o", "postgres", data)
-	if r := testprog.Finish(t, as(uint32(uid), d.Command(bin+"/initdb", "--no-sync", "-A", "trust", data))); r.Status != 0 {
-		t.Fatalf("initdb: %+v", r)
-	}
-	server := as(uint32(uid), d.Command(servers[0], "-D", data, "-k", data, "-h", "", "-F", "-c", "autovacuum=off"))
-	server.Cancel = func() error { return server.Process.Signal(syscall.SIGQUIT) }
-	if err := server.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = server.Wait() })
-	for deadline := time.Now().Add(time.Minute); d.Run(bin+"/pg_isready", "-h", data, "-U", "postgres").Status != 0; time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the server did not start")
-		}
-	}
-	return strconv.Itoa(server.Process.Pid), func(sql string) string {
-		return strings.TrimSpace(d.Must(bin+"/psql", "-XAt", "-h", data, "-U", "postgres", "-c", sql))
-	}
-}
 
 // This follows the how-to in docs/record.md.
 func TestQueriesOfARunningPostgreSQL(t *testing.T) {
 	testprog.NeedRoot(t)
 	d := testprog.NewDir(t, nil)
 	share(t, d)
-	pid, query := startPostgres(t, d)
+	server := d.StartPostgres()
+	pid, query := server.PID, server.Query
 	finish := attach(t, d, "--hold", "pg_parse_query($arg1:string)", "-p", pid)
 	var want []string
 	for i := range 3 {

@@ -191,6 +191,16 @@ func (f *Follower) Attach(target *proc.Process) ([]event.Mapping, error) {
 	return found, err
 }
 
+// AdoptDescendants follows those that were born before their parents were
+// attached, as if they had just forked.
+func (f *Follower) AdoptDescendants() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	clear(f.older)
+	f.drain()
+	f.discover()
+}
+
 // watchThreads gives every thread its perf events, or none. A thread that starts
 // meanwhile may inherit them too, and then reports everything twice.
 func (f *Follower) watchThreads(p *process, target *proc.Process) {

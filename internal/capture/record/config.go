@@ -6,6 +6,7 @@
 package record
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -51,6 +52,10 @@ type Config struct {
 	Command []string
 	PIDs    []int32
 	All     bool
+	// Found are those of PIDs that a search gave. They may have ended since.
+	Found []int32
+	// Descendants says that PIDs should have all descendants, even those born since the search.
+	Descendants bool
 	// Env is the command's environment.
 	Env []string
 
@@ -95,7 +100,7 @@ func DryRun(c Config) ([]*plan.Plan, error) {
 			return nil, err
 		}
 	}
-	targets, err := openProcesses(c.PIDs)
+	targets, err := c.openProcesses()
 	defer closeProcesses(targets)
 	if err != nil {
 		return nil, err
@@ -119,6 +124,9 @@ func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process
 	var images []planner.Image
 	for _, target := range targets {
 		objects, err := objectsOf(target)
+		if (err != nil || len(objects) == 0) && c.hasEnded(target) {
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -130,6 +138,9 @@ func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process
 		if objects[0].Main {
 			startup.Running = append(startup.Running, objects[0].Path)
 		}
+	}
+	if len(targets) > 0 && len(images) == 0 {
+		return nil, errAllEnded
 	}
 	if len(targets) == 0 {
 		find := func() (planner.Image, error) { return pl.Everything(c.All) }
@@ -171,10 +182,17 @@ func (c *Config) hasShadowStack() bool {
 	})
 }
 
-func openProcesses(pids []int32) (targets []*proc.Process, err error) {
-	for _, pid := range pids {
+var errAllEnded = errors.New("the processes have ended")
+
+// hasEnded reports whether a process that a search gave is gone, which is no failure.
+func (c *Config) hasEnded(p *proc.Process) bool { return slices.Contains(c.Found, p.PID) && !p.Alive() }
+
+func (c *Config) openProcesses() (targets []*proc.Process, err error) {
+	for _, pid := range c.PIDs {
 		target, err := proc.Open(pid)
-		if err != nil {
+		if errors.Is(err, proc.ErrGone) && slices.Contains(c.Found, pid) {
+			continue
+		} else if err != nil {
 			return targets, err
 		}
 		if slices.ContainsFunc(targets, func(t *proc.Process) bool { return t.PID == target.PID }) {
@@ -185,6 +203,9 @@ func openProcesses(pids []int32) (targets []*proc.Process, err error) {
 		if int(target.PID) == os.Getpid() {
 			return targets, fmt.Errorf("pid %d is sonde itself", pid)
 		}
+	}
+	if len(targets) == 0 && len(c.PIDs) > 0 {
+		return nil, errAllEnded
 	}
 	return targets, nil
 }

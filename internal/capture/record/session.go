@@ -95,7 +95,7 @@ func (s *Session) open() error {
 		s.source = s.agent
 		return nil
 	}
-	targets, err := openProcesses(c.PIDs)
+	targets, err := c.openProcesses()
 	defer closeProcesses(targets)
 	if err != nil {
 		return err
@@ -192,9 +192,14 @@ func (s *Session) follow(targets []*proc.Process) (found snapshots, err error) {
 	}
 	found = snapshots{}
 	for _, target := range targets {
-		if found[target.PID], err = s.follower.Attach(target); err != nil {
+		if found[target.PID], err = s.follower.Attach(target); err != nil && c.hasEnded(target) {
+			s.follower.Ended(target.PID)
+		} else if err != nil {
 			return nil, err
 		}
+	}
+	if c.Descendants {
+		s.follower.AdoptDescendants()
 	}
 	return found, nil
 }

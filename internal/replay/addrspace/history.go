@@ -190,3 +190,12 @@ func (v *version) span(pid int32, p piece, ending *piece) Span {
 	}
 	return s
 }
+
+// Spans returns all that is mapped now, by process and address.
+func (c *Current) Spans() (spans []Span) {
+	for _, pid := range slices.Sorted(maps.Keys(c.layouts)) {
+		v := version{forked: math.MinInt64}
+		c.Of(pid).root.each(0, math.MaxUint64, func(p piece) { spans = append(spans, v.span(pid, p, nil)) })
+	}
+	return spans
+}
