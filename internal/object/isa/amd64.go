@@ -49,10 +49,55 @@ func (e Encoding) Starts(opcode string) bool { return bytes.HasPrefix(e.Rest, []
 
 func (amd64) DecodeInst(code []byte, at addr.Linked) Inst {
 	code = code[:min(len(code), amd64MaxLength)]
-	if in, ok := decodeCommon(code, at); ok {
-		return in
+	if len(code) < amd64MaxLength {
+		return decodeAny(code, at)
 	}
-	return decodeAny(code, at)
+	// The opcode maps know most instructions, and x86asm takes several times as long.
+	e := measureCommon((*[amd64MaxLength]byte)(code))
+	if e.Size == 0 {
+		return decodeAny(code, at)
+	}
+	in := Inst{Addr: at, Bytes: code[:e.Size], Flow: e.Flow, Padding: e.Padding}
+	if e.Direct {
+		in.Target = at + addr.Linked(e.Distance)
+	}
+	return in
+}
+
+func (amd64) Operation(in Inst) uint16 {
+	if v, ok := parseVector(SplitPrefixes(in.Bytes).Rest); ok {
+		return 0x8000 | uint16(v.opcodeMap)<<8 | uint16(v.opcode)
+	}
+	return uint16(Operands(in.Bytes).Op)
+}
+
+// Operands decodes an amd64 instruction with its operands, and with the right
+// length where x86asm has none. An endbr64 is a NOP, and a plain AVX move the SSE
+// move that does the same. Op is zero for any other vector instruction, and
+// Len too for what cannot be decoded.
+func Operands(code []byte) x86asm.Inst {
+	in := amd64{}.DecodeInst(code, 0)
+	e, unknown := SplitPrefixes(in.Bytes), x86asm.Inst{Len: len(in.Bytes)}
+	if e.Starts("\x0f\x1e\xfa") {
+		unknown.Op = x86asm.NOP
+		return unknown
+	}
+	x, err := x86asm.Decode(in.Bytes, 64)
+	if _, vector := parseVector(e.Rest); vector {
+		if x.Op = sseMoves[x.Op]; x.Args[2] != nil || x.MemBytes > widestStore || RegisterOf(x.Args[0]).Size+RegisterOf(x.Args[1]).Size == 0 {
+			return unknown
+		}
+	}
+	if err != nil || x.Op == 0 || x.Len != len(in.Bytes) {
+		return unknown
+	}
+	return x
+}
+
+var sseMoves = map[x86asm.Op]x86asm.Op{
+	x86asm.VMOVD: x86asm.MOVD, x86asm.VMOVQ: x86asm.MOVQ, x86asm.VMOVSS: x86asm.MOVSS, x86asm.VMOVSD: x86asm.MOVSD_XMM,
+	x86asm.VMOVAPS: x86asm.MOVAPS, x86asm.VMOVAPD: x86asm.MOVAPD, x86asm.VMOVUPS: x86asm.MOVUPS, x86asm.VMOVUPD: x86asm.MOVUPD,
+	x86asm.VMOVDQA: x86asm.MOVDQA, x86asm.VMOVDQU: x86asm.MOVDQU,
 }
 
 func decodeAny(code []byte, at addr.Linked) Inst {
@@ -61,12 +106,10 @@ func decodeAny(code []byte, at addr.Linked) Inst {
 	length := len(code) - len(e.Rest)
 	if v, ok := parseVector(e.Rest); ok {
 		length += v.length
-		in.Opcode = 0x8000 | uint16(v.opcodeMap)<<8 | uint16(v.opcode)
 	} else if n := unlistedLength(e); n > 0 {
 		length += n
 	} else if x, err := x86asm.Decode(code, 64); err == nil && x.Op != 0 {
 		length = x.Len
-		in.Opcode = uint16(x.Op)
 		in.classify(&x, e)
 	} else {
 		return Inst{Addr: at}
@@ -205,17 +248,4 @@ type Operand struct {
 // NoReg stands for no register.
 const NoReg = ^addr.Reg(0)
 
-func (amd64) JumpOperand(in Inst) Operand {
-	x, _ := x86asm.Decode(in.Bytes, 64) // It was decoded before.
-	whole := func(r x86asm.Reg) addr.Reg {
-		if reg, bits := generalRegister(r); bits == 64 {
-			return reg
-		}
-		return NoReg
-	}
-	if m, ok := x.Args[0].(x86asm.Mem); ok {
-		return Operand{whole(m.Base), whole(m.Index), m.Scale, displacement(m), true, m.Segment == x86asm.FS}
-	}
-	r, _ := x.Args[0].(x86asm.Reg)
-	return Operand{Base: whole(r), Index: NoReg}
-}
+func (amd64) JumpOperand(in Inst) Operand { return FieldsOf(in.Bytes).Operand }

@@ -12,22 +12,38 @@ var inEncodingOrder = [16]addr.Reg{
 	addr.R8, addr.R9, addr.R10, addr.R11, addr.R12, addr.R13, addr.R14, addr.R15,
 }
 
+// Register is the part of a register that an operand names.
+type Register struct {
+	Reg addr.Reg
+	// At is the first byte, and Size the number of bytes.
+	At, Size int64
+}
+
+// XMM0 is the DWARF number of the first vector register of amd64.
+const XMM0 addr.Reg = 17
+
+// RegisterOf gives a zero Size for an operand that is no general or xmm register.
+func RegisterOf(arg x86asm.Arg) Register {
+	switch r, _ := arg.(x86asm.Reg); {
+	case x86asm.AL <= r && r <= x86asm.BL:
+		return Register{Reg: inEncodingOrder[r-x86asm.AL], Size: 1}
+	case x86asm.AH <= r && r <= x86asm.BH:
+		return Register{Reg: inEncodingOrder[r-x86asm.AH], At: 1, Size: 1}
+	case x86asm.SPB <= r && r <= x86asm.R15B:
+		return Register{Reg: inEncodingOrder[r-x86asm.AH], Size: 1}
+	case x86asm.AX <= r && r <= x86asm.R15:
+		return Register{Reg: inEncodingOrder[(r-x86asm.AX)%16], Size: 2 << ((r - x86asm.AX) / 16)}
+	case x86asm.X0 <= r && r <= x86asm.X15:
+		return Register{Reg: XMM0 + addr.Reg(r-x86asm.X0), Size: 16}
+	}
+	return Register{}
+}
+
 // generalRegister returns the register that r is part of, and r's width, which
 // is 0 if r is no general register.
 func generalRegister(r x86asm.Reg) (addr.Reg, int) {
-	switch {
-	case x86asm.RAX <= r && r <= x86asm.R15:
-		return inEncodingOrder[r-x86asm.RAX], 64
-	case x86asm.EAX <= r && r <= x86asm.R15L:
-		return inEncodingOrder[r-x86asm.EAX], 32
-	case x86asm.AX <= r && r <= x86asm.R15W:
-		return inEncodingOrder[r-x86asm.AX], 16
-	case x86asm.AL <= r && r <= x86asm.BL:
-		return inEncodingOrder[r-x86asm.AL], 8
-	case x86asm.AH <= r && r <= x86asm.R15B: // AH to BH, and then SPB on
-		return inEncodingOrder[r-x86asm.AH], 8
-	}
-	return 0, 0
+	part := RegisterOf(r)
+	return part.Reg, int(part.Size % 16 * 8)
 }
 
 // widestStore is the most bytes that an instruction modelled here writes.
@@ -36,14 +52,10 @@ const widestStore = 16
 // Effect models the instructions that prologues are made of. Any other has the
 // zero effect, so no probe moves past it.
 func (amd64) Effect(in Inst) Effect {
-	enc := SplitPrefixes(in.Bytes)
-	if v, ok := parseVector(enc.Rest); ok {
+	x := Operands(in.Bytes)
+	if v, ok := parseVector(SplitPrefixes(in.Bytes).Rest); ok && x.Op == 0 {
 		return v.Effect()
 	}
-	if enc.Starts("\x0f\x1e\xfa") { // endbr64
-		return Effect{Known: true}
-	}
-	x, _ := x86asm.Decode(in.Bytes, 64) // A failure leaves no Op.
 	e := Effect{Known: true, Clobbers: []addr.Reg{addr.RFLAGS}}
 	switch x.Op {
 	case x86asm.NOP:
@@ -69,7 +81,7 @@ func (amd64) Effect(in Inst) Effect {
 		e.noteCopy(&x)
 	case x86asm.MOVZX, x86asm.MOVSX, x86asm.AND, x86asm.OR, x86asm.XOR, x86asm.NOT, x86asm.NEG, x86asm.INC, x86asm.DEC,
 		x86asm.SHL, x86asm.SHR, x86asm.SAR, x86asm.ROL, x86asm.ROR, x86asm.BSWAP,
-		x86asm.MOVAPS, x86asm.MOVAPD, x86asm.MOVUPS, x86asm.MOVDQA, x86asm.MOVDQU, x86asm.MOVSS, x86asm.MOVSD_XMM,
+		x86asm.MOVAPS, x86asm.MOVAPD, x86asm.MOVUPS, x86asm.MOVUPD, x86asm.MOVDQA, x86asm.MOVDQU, x86asm.MOVSS, x86asm.MOVSD_XMM,
 		x86asm.MOVD, x86asm.MOVQ, x86asm.PXOR, x86asm.XORPS, x86asm.XORPD:
 		e.write(x.Args[0], &x)
 	default:

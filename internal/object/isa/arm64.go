@@ -30,7 +30,7 @@ func (arm64) DecodeInst(code []byte, at addr.Linked) Inst {
 		return Inst{Addr: at}
 	}
 	w := a64.At(code)
-	in := Inst{Addr: at, Bytes: code[:a64.Size], Flow: Onward, Opcode: uint16(w >> 22)}
+	in := Inst{Addr: at, Bytes: code[:a64.Size], Flow: Onward}
 	switch flow, distance := directFlow(w); {
 	case flow != Undecodable:
 		in.Flow, in.Target = flow, at+addr.Linked(distance)
@@ -42,6 +42,8 @@ func (arm64) DecodeInst(code []byte, at addr.Linked) Inst {
 	in.Padding, in.Atomic = w == arm64Nop, w.Is(0x3f800000, 0x08000000) && (w.Bits(21, 1) == 0 || w.Bits(31, 1) == 1)
 	return in
 }
+
+func (arm64) Operation(in Inst) uint16 { return uint16(a64.At(in.Bytes) >> 22) }
 
 // markAtomic marks the instructions from each exclusive load to its store.
 func markAtomic(insts []Inst) []Inst {

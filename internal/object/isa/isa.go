@@ -22,6 +22,8 @@ type decoding interface {
 	DecodeInst(code []byte, at addr.Linked) Inst
 	// Effect says what an instruction does to registers and memory.
 	Effect(in Inst) Effect
+	// Operation is equal for instructions that differ only in their operands.
+	Operation(in Inst) uint16
 	// review corrects what only a function's instructions together can show.
 	review(insts []Inst) []Inst
 	// JumpOperand decodes the operand of an indirect jump.
@@ -47,8 +49,6 @@ type Inst struct {
 	Addr   addr.Linked
 	Bytes  []byte
 	Target addr.Linked // of a direct jump, branch or call
-	// Opcode is equal for instructions that differ only in their operands.
-	Opcode uint16
 	Flow   Flow
 	// Padding says that the instruction does nothing.
 	Padding bool

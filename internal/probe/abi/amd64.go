@@ -3,11 +3,12 @@ package abi
 import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/wire"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/types"
 )
 
 // The DWARF numbers of the first vector register, and of the top of the x87's stack.
-const xmm0, st0 addr.Reg = 17, 33
+const xmm0, st0 addr.Reg = isa.XMM0, 33
 
 var (
 	amd64Args    = []addr.Reg{addr.RDI, addr.RSI, addr.RDX, addr.RCX, addr.R8, addr.R9}

@@ -1,7 +1,6 @@
 package abi
 
 import (
-	"bytes"
 	"cmp"
 	"iter"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 const (
@@ -28,16 +28,9 @@ func followWithinAMD64(code []byte, base addr.Reg) *Prologue {
 
 func (f *amd64Follower) follow(code []byte) *Prologue {
 	f.begin(addr.RSP, xmm0+16)
-	if bytes.HasPrefix(code, []byte("\xf3\x0f\x1e\xfa")) { // endbr64
-		f.done = 4
-	}
 	for range longestPrologue {
-		rest := code[min(f.done, len(code)):]
-		if len(rest) == 0 || rest[0] == 0xc4 || rest[0] == 0xc5 || rest[0] == 0x62 { // The decoder lacks AVX.
-			break
-		}
-		inst, err := x86asm.Decode(rest, 64)
-		if err != nil || inst.Op == 0 {
+		inst := isa.Operands(code[min(f.done, len(code)):])
+		if inst.Op == 0 {
 			break
 		}
 		f.done += inst.Len
@@ -136,7 +129,7 @@ func (f *amd64Follower) settle(inst *x86asm.Inst) {
 	dst, src := inst.Args[0], inst.Args[1]
 	amount, _ := src.(x86asm.Imm)
 	sp := f.regs[addr.RSP].at
-	switch reg, _ := register(dst); {
+	switch reg := isa.RegisterOf(dst); {
 	case f.settled:
 	case inst.Op == x86asm.PUSH && reg.Size > 0 && isCalleeSaved(reg.Reg) && f.regs[reg.Reg].from == Source{Reg: reg.Reg}:
 	case inst.Op == x86asm.PUSH && dst == x86asm.RAX:
@@ -176,14 +169,14 @@ func (f *amd64Follower) frameAddress(arg x86asm.Arg) (int64, bool) {
 // address splits a memory operand that has no index.
 func (f *amd64Follower) address(arg x86asm.Arg) (base held, offset int64) {
 	mem, _ := arg.(x86asm.Mem)
-	if reg, ok := register(mem.Base); ok && reg.Size == wordSize && mem.Index == 0 && mem.Segment == 0 {
+	if reg := isa.RegisterOf(mem.Base); reg.Size == wordSize && mem.Index == 0 && mem.Segment == 0 {
 		return f.regs[reg.Reg], int64(int32(mem.Disp))
 	}
 	return held{}, 0
 }
 
 func (f *amd64Follower) get(inst *x86asm.Inst, arg x86asm.Arg) held {
-	if reg, ok := register(arg); ok {
+	if reg := isa.RegisterOf(arg); reg.Size > 0 {
 		if reg.At > 0 {
 			return f.regs[reg.Reg].skip(reg.At).limit(reg.Size)
 		}
@@ -206,8 +199,8 @@ func (f *amd64Follower) set(inst *x86asm.Inst, arg x86asm.Arg, value held) {
 	}
 	base, offset := f.address(arg)
 	f.storeAt(base, offset, size, value)
-	reg, ok := register(arg)
-	if !ok {
+	reg := isa.RegisterOf(arg)
+	if reg.Size == 0 {
 		return
 	}
 	if reg.At > 0 {
@@ -252,36 +245,13 @@ func readsFirstOperand(inst *x86asm.Inst) bool {
 	return false
 }
 
-// byEncoding lists the general registers in the order of their machine encoding.
-var byEncoding = [...]addr.Reg{
-	addr.RAX, addr.RCX, addr.RDX, addr.RBX, addr.RSP, addr.RBP, addr.RSI, addr.RDI,
-	addr.R8, addr.R9, addr.R10, addr.R11, addr.R12, addr.R13, addr.R14, addr.R15,
-}
-
-func register(arg x86asm.Arg) (Register, bool) {
-	switch r, _ := arg.(x86asm.Reg); {
-	case x86asm.AL <= r && r <= x86asm.BL:
-		return Register{Reg: byEncoding[r-x86asm.AL], Size: 1}, true
-	case x86asm.AH <= r && r <= x86asm.BH:
-		return Register{Reg: byEncoding[r-x86asm.AH], At: 1, Size: 1}, true
-	case x86asm.SPB <= r && r <= x86asm.R15B:
-		return Register{Reg: byEncoding[r-x86asm.AH], Size: 1}, true
-	case x86asm.AX <= r && r <= x86asm.R15:
-		n := int(r - x86asm.AX)
-		return Register{Reg: byEncoding[n%16], Size: 2 << (n / 16)}, true
-	case x86asm.X0 <= r && r <= x86asm.X15:
-		return Register{Reg: xmm0 + addr.Reg(r-x86asm.X0), Size: 16}, true
-	}
-	return Register{}, false
-}
-
 func amd64Mentions(code []byte) iter.Seq2[int, Source] {
 	return func(yield func(int, Source) bool) {
 		for at := 0; at < len(code); {
-			inst, _ := x86asm.Decode(code[at:], 64)
+			inst := isa.Operands(code[at:])
 			for _, arg := range inst.Args {
 				mem, _ := arg.(x86asm.Mem)
-				base, _ := register(mem.Base)
+				base := isa.RegisterOf(mem.Base)
 				offset := int64(int32(mem.Disp))
 				if (base.Reg == addr.RSP || base.Reg == addr.RBP) && offset > 0 && !yield(at, Source{Reg: base.Reg, Memory: true, At: offset}) {
 					return

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/isa/a64"
 )
 
@@ -27,9 +28,11 @@ func arm64Holder(code []byte, arg addr.Reg, at int) (addr.Reg, bool) {
 		}
 	}
 	// A switch may go to any instruction that the one before it does not lead to.
+	set, _ := isa.For(addr.ARM64) // It is known.
+	insts := make([]isa.Inst, len(before))
 	var cases []int
-	for i := range len(before) - 1 {
-		if w := a64.At(code[i*a64.Size:]); w.IsJump() || w.IsIndirect() && !isCall(w) {
+	for i := range insts {
+		if insts[i] = set.DecodeInst(code[i*a64.Size:], addr.Linked(i*a64.Size)); !insts[i].Flow.Continues() {
 			cases = append(cases, i+1)
 		}
 	}
@@ -37,15 +40,14 @@ func arm64Holder(code []byte, arg addr.Reg, at int) (addr.Reg, bool) {
 	for reach(0, 1<<arg); len(work) > 0; {
 		i := work[len(work)-1]
 		work = work[:len(work)-1]
-		w := a64.At(code[i*a64.Size:])
-		after := before[i].after(w)
-		if distance, direct := w.Distance(); direct && !w.IsCall() {
-			reach(i+int(distance/a64.Size), after)
+		in := insts[i]
+		after := before[i].after(in, set.Effect(in))
+		if in.Flow.IsDirect() {
+			reach(int(int64(in.Target)/a64.Size), after)
 		}
-		switch {
-		case isCall(w), !w.IsJump() && !w.IsIndirect():
+		if in.Flow.Continues() {
 			reach(i+1, after)
-		case w.IsIndirect() && w.Bits(21, 2) == 0 && dispatched&after != dispatched:
+		} else if in.Flow.Dispatches() && dispatched&after != dispatched {
 			dispatched &= after
 			for _, c := range cases {
 				reach(c, dispatched)
@@ -62,32 +64,25 @@ func arm64Holder(code []byte, arg addr.Reg, at int) (addr.Reg, bool) {
 func isCall(w a64.Word) bool { return w.IsCall() || w.IsIndirect() && w.Bits(21, 2) == 1 }
 
 // after drops each register that an instruction may write, and adds a copy.
-func (h holders) after(w a64.Word) holders {
-	if from, delta, ok := w.Copy(); ok && delta == 0 && w.Width() == wordSize && h>>from&1 != 0 && w.Result() < addr.ARM64SP {
-		return h | 1<<w.Result()
-	}
-	_, direct := w.Distance()
-	switch a, accesses := w.Access(); {
-	case isCall(w), w.Is(0xffe0001f, 0xd4000001): // or svc
+func (h holders) after(in isa.Inst, e isa.Effect) holders {
+	switch w := a64.At(in.Bytes); {
+	case in.Flow == isa.Call, w.Is(0xffe0001f, 0xd4000001): // or svc
 		return h & (1<<addr.ARM64LR - 1<<arm64Saved[0])
-	case direct, w.IsIndirect():
-	case w.IsHint():
-		h &^= 1<<17 | 1<<addr.ARM64LR
-	case accesses:
-		if a.Step != 0 {
-			h &^= 1 << a.Base
-		}
-		for _, r := range a.Regs {
-			if a.Load {
-				h &^= 1 << r
-			}
-		}
-	case w.IsArithmetic():
-		h &^= 1 << w.Result()
+	case in.Flow != isa.Onward:
+		return h
+	case e.CopyBits == 64 && e.Delta == 0 && h>>e.From&1 != 0 && e.To < addr.ARM64SP:
+		return h | 1<<e.To
+	case e.Known:
 	case w.Is(0x0e000000, 0x0e000000), w.Is(0x3b200c00, 0x38200800): // floating point, or an access with an index
-		h &^= 1 << w.Reg(0)
+		e.Clobbers = []addr.Reg{w.Reg(0)}
 	default:
-		h &^= 1<<w.Reg(0) | 1<<w.Reg(5) | 1<<w.Reg(10) | 1<<w.Reg(16)
+		e.Clobbers = []addr.Reg{w.Reg(0), w.Reg(5), w.Reg(10), w.Reg(16)}
+	}
+	if e.CopyBits > 0 {
+		h &^= 1 << e.To
+	}
+	for _, r := range e.Clobbers {
+		h &^= 1 << r
 	}
 	return h
 }

@@ -108,7 +108,7 @@ func (f *Finder) looksAlike(a, b addr.Linked) bool {
 	d := f.Module.DWARF()
 	first, _ := d.LineAt(a)
 	second, _ := d.LineAt(b)
-	return first == second && first.Column != 0 && f.Text.At(a).Opcode == f.Text.At(b).Opcode
+	return first == second && first.Column != 0 && f.Text.Operation(f.Text.At(a)) == f.Text.Operation(f.Text.At(b))
 }
 
 // standsAlike tells a duplicate of a copy's start from the copy's second call of

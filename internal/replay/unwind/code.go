@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // entryReach is how far start-up code is taken to go past the ELF entry point.
@@ -79,22 +80,14 @@ func followPrologue(code []byte, n int) *rule {
 	var depth int64
 	var pushed []slot
 	for at := 0; at < n; {
-		if at >= len(code) {
-			return noRules
-		}
-		if bytes.HasPrefix(code[at:], []byte(endbr64)) {
-			at += len(endbr64)
-			continue
-		}
 		if bytes.HasPrefix(code[at:], []byte(setRBP)) && slices.Contains(pushed, slot{addr.RBP, -16}) && depth == 8 {
 			r := framePointerRule(addr.AMD64)
 			r.guess = false
 			return r
 		}
-		inst, err := x86asm.Decode(code[at:], 64)
+		inst := isa.Operands(code[at:])
 		grows, known := stackEffect(inst)
-		// x86asm gets the length of some VEX instructions wrong.
-		if err != nil || !known || code[at] == 0xc4 || code[at] == 0xc5 {
+		if !known {
 			return noRules
 		}
 		depth += grows
