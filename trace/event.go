@@ -40,6 +40,7 @@ func (k Kind) String() string {
 type Event struct {
 	kind     event.Kind
 	timed    bool
+	bound    event.Flags
 	pid, tid int32
 	time     event.Time
 	duration time.Duration
@@ -57,7 +58,7 @@ var (
 
 func newEvent(e *event.Event) Event {
 	public := Event{
-		kind: e.Kind, timed: e.Kind == event.Return && e.Flags&event.Untimed == 0, pid: e.PID, tid: e.TID,
+		kind: e.Kind, timed: e.Kind == event.Return && e.Flags&(event.Untimed|event.Bound) == 0, bound: e.Flags & event.Bound, pid: e.PID, tid: e.TID,
 		time: e.Time, duration: e.Duration, address: uint64(e.Addr), comm: e.Comm, schema: e.Schema, stack: e.Stack, data: e.Data,
 	}
 	if e.Kind == event.Lost {
@@ -94,8 +95,12 @@ func (e Event) Addr() uint64 { return e.address }
 // Time counts from the start of the recording, or is another tool's own time.
 func (e Event) Time() time.Duration { return time.Duration(e.time) }
 
-// Duration returns how long the call took, for a Return whose start was seen.
+// Duration returns how long the call took, for a Return whose start and end were seen.
 func (e Event) Duration() (d time.Duration, ok bool) { return e.duration, e.timed }
+
+// AtLeast returns a lower bound of the duration, for a Return whose true end was
+// not seen, as after some tail calls.
+func (e Event) AtLeast() (d time.Duration, ok bool) { return e.duration, e.bound == event.AtLeast }
 
 // PID returns the ID of the process.
 func (e Event) PID() int { return int(e.pid) }

@@ -85,6 +85,10 @@ func planRows(p *plan.Plan) []siteRow {
 			row := newSiteRow(&call.Start, &call.Exits[j].Site, "return", p.Arch)
 			if call.ReturnProbe {
 				row.Cost = "kernel"
+			} else if call.Exits[j].Resumed {
+				row.Kind = "resume"
+			} else if call.Exits[j].Jump {
+				row.Kind = "jump"
 			}
 			rows = append(rows, row)
 		}
@@ -109,6 +113,9 @@ func startRows(start *plan.Start, kind string, arch addr.Arch) []siteRow {
 	rows[0].heading, rows[0].Moved = describePlace(start.Schema), int64(start.Linked-start.Origin)
 	for i := range start.Repeats {
 		rows = append(rows, newSiteRow(start, &start.Repeats[i], "repeat", arch))
+	}
+	if start.Restart != nil {
+		rows = append(rows, newSiteRow(start, &start.Restart.Passed, "passed", arch))
 	}
 	return rows
 }

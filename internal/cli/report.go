@@ -135,6 +135,10 @@ func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer,
 	if v.HTML != "" && !v.Unfinished {
 		selection.From = nil // The page needs to know which calls are open then.
 	}
+	var doubts undecided
+	if v.Slower > 0 {
+		w = &watched{w, func(e *event.Event) { doubts.see(e, v.Slower) }}
+	}
 	w = view.Select(v.onlyUnfinished(env, w), selection)
 	if root != nil {
 		hasSpans := slices.ContainsFunc(trace.Info().Probes, func(text string) bool { return strings.Contains(text, " .. ") })
@@ -144,7 +148,11 @@ func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer,
 		w = &absenceWatch{Writer: w, env: env, stacks: v.Stack, pids: slices.Clone(v.PID)}
 	}
 	// Even after a failure, a table shows what was read.
-	if err := cmp.Or(trace.copyTo(func(e *event.Event) error { return event.Write(w, e) }), w.Close()); err != nil || root == nil {
+	err = cmp.Or(trace.copyTo(func(e *event.Event) error { return event.Write(w, e) }), w.Close())
+	if doubts > 0 {
+		env.note("warning: " + doubts.String())
+	}
+	if err != nil || root == nil {
 		return err
 	}
 	return root.check(env)

@@ -38,6 +38,8 @@ type viewOutput struct {
 	views *viewFlags
 	path  string
 	file  *os.File
+
+	undecided undecided
 }
 
 func (v *viewOutput) prepare() error {
@@ -58,13 +60,18 @@ func (v *viewOutput) open(info *event.Info, count func(*event.Event)) (event.Wri
 		if v.views.Slower == 0 || e.Duration > v.views.Slower {
 			count(e)
 		}
+		v.undecided.see(e, v.views.Slower)
 	}}
 	return view.Select(counted, v.views.selection()), nil
 }
 
 func (v *viewOutput) close() (string, error) {
-	if v.file == v.env.stdout.file {
-		return "", nil
+	more := ""
+	if v.undecided > 0 {
+		more = "; " + v.undecided.String()
 	}
-	return "", v.file.Close()
+	if v.file == v.env.stdout.file {
+		return more, nil
+	}
+	return more, v.file.Close()
 }

@@ -135,6 +135,19 @@ func (v *viewFlags) view(env *env, out io.Writer, info *event.Info) event.Writer
 	}
 }
 
+// undecided counts the calls that --slower leaves out although they may have been slower.
+type undecided uint64
+
+func (u *undecided) see(e *event.Event, slower time.Duration) {
+	if e.Flags&event.AtLeast != 0 && slower > 0 && e.Duration <= slower {
+		*u++
+	}
+}
+
+func (u undecided) String() string {
+	return fmt.Sprintf("--slower left out %s whose true end was not seen", counted(uint64(u), "call"))
+}
+
 // onlyUnfinished puts --unfinished, if it was given, in front of a view.
 func (v *viewFlags) onlyUnfinished(env *env, w event.Writer) event.Writer {
 	if v.Unfinished {

@@ -68,8 +68,7 @@ int main(void) { for (int i = 0; i < 7; i++) printf("%d %d\n", route(i), leaf(i)
 		rows, _ := trace(t, dir, program, "route%return($retval:s32)")
 		want := []string{"10", "42", "12", "13", "-1", "100", "77"}
 		for i, r := range rows {
-			// Only an indirect tail call may hide the result.
-			if got := string(r.Values["$retval"]); i < len(want) && got != want[i] && (got != "null" || i < 5) {
+			if got := string(r.Values["$retval"]); i < len(want) && got != want[i] {
 				t.Errorf("route(%d) gave %s, want %s", i, got, want[i])
 			}
 		}

@@ -15,9 +15,9 @@ import (
 
 // row is a line of sonde's JSON output, from any command.
 type row struct {
-	Kind, Name, Function, Cost, Offset string
-	Line, Moved                        int
-	Values                             map[string]json.RawMessage
+	Kind, Name, Function, Cost, Offset, Bound string
+	Line, Moved                               int
+	Values                                    map[string]json.RawMessage
 }
 
 // trace runs a program under sonde, and checks that it prints what it does alone.

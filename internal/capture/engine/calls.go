@@ -22,9 +22,14 @@ type calls struct {
 	free     []*openCall
 	ended    []*openCall // calls with no exit, in the order in which to report them
 	reported int
+	returned []*openCall // calls to add to ended after the current record's own event
 	// current is the call of the last entry or exit. It is nil after an exit
 	// whose entry had been given up.
 	current *openCall
+	// contested has the keys of calls whose frames were taken over with no sign of
+	// unwinding. Coroutines that take turns on one stack do that, and come back:
+	// a later exit there may belong to any of the calls.
+	contested map[staleKey]bool
 
 	cleanup
 }
@@ -62,6 +67,14 @@ type openCall struct {
 	time    event.Time
 	paired  bool
 	outcome outcome
+	// contested says that its exit may be that of an earlier call.
+	contested bool
+	// caught says that an exception or a longjmp has ended above its frame, and
+	// timely that this is the evidence by which it ended.
+	caught, timely bool
+	// exit is a copy of the exit that ended it together with a later call.
+	exit       lower.Record
+	exitSource *source
 }
 
 // outcome is what to report if a call has no exit.
@@ -71,7 +84,11 @@ const (
 	unwound   outcome = iota
 	lost              // its return cannot be seen
 	forgotten         // nothing: its exit may have been lost and counted, or its thread is gone
+	returned          // it ended with the calls that it had reached by tail calls
 )
+
+// maxContested bounds the contested keys.
+const maxContested = 1 << 16
 
 // A thread may have several stacks, for coroutines and signals, and nothing
 // marks where one ends. A frame is taken to be gone only if it lies this close
@@ -87,7 +104,9 @@ const (
 // MaxReturnProbeDepth is the kernel's MAX_URETPROBE_DEPTH.
 const MaxReturnProbeDepth = 64
 
-func (c *calls) init() { c.tasks, c.stale = map[taskID]*task{}, map[staleKey]int64{} }
+func (c *calls) init() {
+	c.tasks, c.stale, c.contested = map[taskID]*task{}, map[staleKey]int64{}, map[staleKey]bool{}
+}
 
 func (c *calls) task(id taskID) *task {
 	if c.last == nil || id != c.lastID {
@@ -131,10 +150,21 @@ func (c *calls) enter(call *openCall, now event.Time) {
 	c.endBelow(t, i, call.frame, call.record, func(*openCall) int64 { return nearFrame })
 	for j := i - 1; j >= 0 && t.open[j].frame == call.frame; j-- {
 		// Another probe of the function, or a function that jumped to it, has the same caller.
-		if other := t.open[j]; other.source.Call == call.source.Call || !lower.SameCaller(other.caller, call.caller) {
+		other := t.open[j]
+		sameCaller, again := lower.SameCaller(other.caller, call.caller), other.source.Call == call.source.Call
+		if sameCaller && again && call.source.Call.Reenters && !other.caught {
+			break
+		}
+		if sameCaller && again && other.mayComeBack(call.record) {
+			other.outcome = lost // Its state has just been overwritten.
+		}
+		if again || !sameCaller {
 			c.end(t, j, j+1, call.record)
 			i--
 		}
+	}
+	if call.contested = len(c.contested) > 0 && c.contested[call.key()]; call.contested {
+		call.paired = false
 	}
 	if call.source.Call.ReturnProbe && len(t.open) >= MaxReturnProbeDepth {
 		call.outcome = lost
@@ -180,15 +210,58 @@ func (c *calls) leaveIn(t *task, frame int64, s *source, exit lower.Record) (fou
 		c.remove(t, j, j+1)
 		c.recycle(call)
 		c.current = call
+		if j > 0 && t.open[j-1].frame == frame {
+			c.leaveCycle(t, frame, s, exit)
+		}
 		return true
 	}
 	return false
 }
 
-// catch ends the calls that an exception or a panic has unwound.
+// leaveCycle ends the earlier calls of a cycle of tail calls, of which the steps
+// know only the last of each function. They end, innermost first, once the exits
+// of all functions in the cycle have come.
+func (c *calls) leaveCycle(t *task, frame int64, s *source, exit lower.Record) {
+	end := t.below(frame)
+	start, copied := end, lower.Record(nil)
+	for j := end - 1; j >= 0 && t.open[j].frame == frame; j-- {
+		call := t.open[j]
+		if call.source.Call == s.Call && s.Call.Reenters {
+			if copied == nil {
+				copied = slices.Clone(exit)
+			}
+			if call.exit, call.exitSource, call.outcome = copied, s, returned; !call.paired {
+				call.outcome = lost // The steps have tested the condition for the last call alone.
+			}
+		}
+		if call.exit != nil && start == j+1 {
+			start = j
+		}
+	}
+	for _, call := range slices.Backward(t.open[start:end]) {
+		c.returned = append(c.returned, call)
+	}
+	c.remove(t, start, end)
+}
+
+// mayComeBack reports whether a call whose frame is gone can still return.
+func (call *openCall) mayComeBack(evidence lower.Record) bool {
+	return !call.caught && !call.source.Call.UnwindsUnseen && call.task.goroutine() == 0 && call.record.Gaps() == evidence.Gaps()
+}
+
+// catch ends the calls that an exception, a panic or a longjmp has unwound.
 func (c *calls) catch(id taskID, frame int64, evidence lower.Record) {
-	if t := c.tasks[id]; t != nil {
-		c.endBelow(t, t.below(frame+1), frame, evidence, func(*openCall) int64 { return nearCallee })
+	t := c.tasks[id]
+	if t == nil {
+		return
+	}
+	i, before := t.below(frame+1), len(c.ended)
+	for _, call := range t.open[i:] {
+		call.caught = true
+	}
+	c.endBelow(t, i, frame, evidence, func(*openCall) int64 { return nearCallee })
+	for _, call := range c.ended[before:] {
+		call.timely = true
 	}
 }
 
@@ -210,6 +283,9 @@ func (c *calls) end(t *task, from, to int, evidence lower.Record) {
 	for _, call := range slices.Backward(t.open[from:to]) {
 		if evidence != nil && call.outcome == unwound && call.record.Gaps() != evidence.Gaps() {
 			call.outcome = forgotten
+		}
+		if evidence != nil && call.mayComeBack(evidence) && len(c.contested) < maxContested {
+			c.contested[call.key()] = true
 		}
 		c.ended = append(c.ended, call)
 		if !call.source.Stateless && call.source.state != nil {

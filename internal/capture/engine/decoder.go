@@ -97,7 +97,12 @@ func (d *Decoder) Next(ev *event.Event) bool {
 	}
 	r := d.record
 	d.record = nil
-	return r != nil && d.convert(ev, r, d.source)
+	own := r != nil && d.convert(ev, r, d.source)
+	if len(d.calls.returned) > 0 {
+		d.calls.ended, d.calls.returned = append(d.calls.ended, d.calls.returned...), d.calls.returned[:0]
+		return own || d.Next(ev)
+	}
+	return own
 }
 
 // Clean bounds the open calls, when threads exit and calls never return. Call it
@@ -149,6 +154,8 @@ func (d *Decoder) convert(ev *event.Event, r lower.Record, s *source) bool {
 		return false
 	case call == nil && s.Stateless && r.Missed() == 0: // A forked child inherits its parent's return probes.
 		return false
+	case call == nil && s.Exit.Resumed: // Control has jumped there, after the call was unwound.
+		return false
 	case call == nil || call.record.Missed() != r.Missed():
 		return d.lose(ev, r)
 	default:
@@ -163,6 +170,10 @@ func (d *Decoder) ended(ev *event.Event, call *openCall) bool {
 	switch call.outcome {
 	case lost:
 		return d.lose(ev, call.record)
+	case returned:
+		d.builder.exit(ev, call, call.exit, call.exitSource, d.time)
+		ev.Time = d.time
+		return true
 	case unwound:
 		d.unwound.Add(1)
 		if call.paired { // Otherwise its filter cannot be decided.

@@ -141,6 +141,28 @@ func (b *eventBuilder) entry(ev *event.Event, call *openCall) {
 func (b *eventBuilder) unwound(ev *event.Event, call *openCall, now event.Time) {
 	b.ofCall(ev, event.Unwound, call, call.record)
 	ev.Time, ev.Duration, ev.Data = now, time.Duration(now-call.time), b.values(call.source.Call.Fetches, nil)
+	if !call.timely {
+		ev.Flags |= event.AtMost
+	}
+}
+
+const reasonContested plan.Reason = "several calls had this place on the stack"
+
+// withoutEntry returns the shapes of an exit that cannot be matched with its entry.
+func withoutEntry(exit *plan.Exit) []plan.Shape {
+	r := plan.Rewriter{Replace: func(x *plan.Expr) *plan.Expr {
+		if x.Op == plan.OpAtEntry || x.Op == plan.OpDuration {
+			return plan.Unavailable(reasonContested)
+		}
+		return nil
+	}}
+	shapes := r.Site(plan.Site{Fetches: exit.Fetches}).Fetches
+	for i := range shapes {
+		if shapes[i] == nil {
+			shapes[i] = plan.Missing{Reason: reasonContested}
+		}
+	}
+	return shapes
 }
 
 func (b *eventBuilder) exit(ev *event.Event, call *openCall, r lower.Record, s *source, now event.Time) {
@@ -155,7 +177,13 @@ func (b *eventBuilder) exit(ev *event.Event, call *openCall, r lower.Record, s *
 	}
 	pass := b.end.withBias(r, s, b.start.snapshot.Bias())
 	pass.Entry, pass.Duration = &b.start.pass, uint64(ev.Duration)
-	ev.Data = b.values(s.Call.Fetches, s.Exit.Fetches)
+	shapes := s.Exit.Fetches
+	if call.contested { // It began no later than the last of those calls.
+		shapes = withoutEntry(s.Exit)
+	}
+	if ev.Data = b.values(s.Call.Fetches, shapes); s.Exit.Jump || call.contested {
+		ev.Flags |= event.AtLeast
+	}
 	if b.stacks {
 		ev.Thread = b.threadAt(&b.end)
 		b.rewind(s, ev.Addr)
@@ -169,17 +197,18 @@ func (b *eventBuilder) threadAt(v *evaluator) *event.Thread {
 
 // rewind turns the thread's state at an exit into that at the function's entry.
 // All that an unwinder reads is the same at both, but after a tail call the
-// exit lies in another function, and a fast one has returned already.
+// exit lies in another function, and a fast or resumed one has returned already.
 func (b *eventBuilder) rewind(s *source, entry addr.Runtime) {
 	t, arch := &b.thread, s.layout.Arch
 	if s.Exit.Early { // The frame's own rules hold there.
 		return
 	}
-	if s.Call.ReturnProbe && arch == addr.AMD64 {
+	returned := s.Call.ReturnProbe || s.Exit.Resumed
+	if returned && arch == addr.AMD64 {
 		b.stack = append(binary.LittleEndian.AppendUint64(b.stack[:0], t.Regs[arch.PC()]), t.Memory...)
 		t.Memory = b.stack
 		t.Regs[arch.SP()] -= 8
-	} else if s.Call.ReturnProbe {
+	} else if returned {
 		t.Regs[addr.ARM64LR] = t.Regs[arch.PC()]
 	}
 	t.Regs[arch.PC()] = uint64(entry)

@@ -114,6 +114,7 @@ func (pl *Planner) objectAt(path string) (proc.Object, error) {
 // whose object may be loaded later need not be found.
 func (pl *Planner) Check(images []Image) error {
 	pl.warnOfFiles()
+	pl.Resolve.ResumesFaults = slices.ContainsFunc(images, func(image Image) bool { return pl.resumesFaults(image.Objects) })
 	pl.paths, pl.misses = map[int]*pathObject{}, map[int]error{}
 	for probe, p := range pl.Probes {
 		if err := pl.settlePath(probe, images); err != nil {

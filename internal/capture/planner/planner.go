@@ -258,11 +258,26 @@ func (pl *Planner) Catchers(choices []Choice, objects []proc.Object) (files []*F
 		o := &objects[i]
 		isRuntime := func(name string) bool { return loader.IsNamed(name, o.Path, "") }
 		isTimed := func(c Choice) bool { return c.File.Object.Handle == o.Handle && timed(c) }
-		if slices.ContainsFunc([]string{"libstdc++", "libc++abi"}, isRuntime) || slices.ContainsFunc(choices, isTimed) {
+		if slices.ContainsFunc([]string{"libstdc++", "libc++abi"}, isRuntime) || slices.ContainsFunc(choices, isTimed) ||
+			(isRuntime("libc") || isRuntime("ld-musl-x86_64") || isRuntime("ld-musl-aarch64")) && pl.anyImports(objects, resolve.Longjmps) {
 			if f, err := pl.Open(o); err == nil {
 				files = append(files, f)
 			}
 		}
 	}
 	return files
+}
+
+// anyImports reports whether one of the objects calls, in another, a function from each of the lists.
+func (pl *Planner) anyImports(objects []proc.Object, lists ...[]string) bool {
+	return slices.ContainsFunc(objects, func(o proc.Object) bool {
+		f, err := pl.Open(&o)
+		return err == nil && !slices.ContainsFunc(lists, func(names []string) bool { return !f.Module.Imports(names...) })
+	})
+}
+
+// resumesFaults guesses whether a program makes memory accessible in a signal handler.
+func (pl *Planner) resumesFaults(objects []proc.Object) bool {
+	return pl.anyImports(objects, []string{"signal", "sigaction", "__sysv_signal"}, []string{"mprotect", "pkey_mprotect", "ftruncate", "ftruncate64", "mmap", "mmap64"}) ||
+		len(objects) <= 1 // A static program has all of these.
 }

@@ -119,6 +119,7 @@ func (c *Config) check(pl *planner.Planner, path string, targets []*proc.Process
 	if pl.Resolve.Target == nil {
 		pl.Resolve.Target = plantarget.HostUprobe(c.hasShadowStack())
 	}
+	pl.Resolve.UnwindsUnseen = c.All
 	startup := &pl.Resolve.Startup
 	startup.Settings = os.Environ()
 	var images []planner.Image

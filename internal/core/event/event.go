@@ -110,6 +110,17 @@ const (
 	Bound = AtLeast | AtMost
 )
 
+// BoundName says how a duration is inexact, as JSON and exports spell it. It is empty for an exact one.
+func (f Flags) BoundName() string {
+	switch {
+	case f&AtLeast != 0:
+		return "at_least"
+	case f&AtMost != 0:
+		return "at_most"
+	}
+	return ""
+}
+
 // MaxOpenCalls bounds a stack of open calls.
 const MaxOpenCalls = 256
 

@@ -27,6 +27,10 @@ type Schema struct {
 	// there, which takes the function as its Name if it had none.
 	ByAddress bool
 
+	// Inexact says that the optimizer has moved, merged or duplicated the code of a line
+	// or an inlined function, so that there may be more or fewer events than executions.
+	Inexact bool
+
 	// Span says that the events time a span, from one probe to another, and not a function.
 	Span SpanKind
 	// Probe is the position of the live probe that the events come from, from 1. It is never stored.

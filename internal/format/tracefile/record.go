@@ -140,7 +140,7 @@ func (e encoder) schema(s *event.Schema) encoder {
 	e = e.text(s.Name).text(s.Function).text(s.File).int(int64(s.Line)).
 		text(s.InlinedIn).text(s.CallFile).int(int64(s.CallLine)).
 		text(s.Object).text(string(s.BuildID)).uint(uint64(s.Offset)).
-		bits(s.ByAddress, s.Span == event.ThreadSpan, s.Span == event.KeyedSpan).uint(uint64(len(s.Fields)))
+		bits(s.ByAddress, s.Span == event.ThreadSpan, s.Span == event.KeyedSpan, s.Inexact).uint(uint64(len(s.Fields)))
 	for _, f := range s.Fields {
 		e = e.text(f.Name).text(f.Type).uint(uint64(f.Class)).bits(f.Result)
 	}
@@ -154,7 +154,7 @@ func readSchema(c *wire.Cursor, maxFields int) *event.Schema {
 		Object: readText(c), BuildID: addr.BuildID(readText(c)), Offset: addr.Offset(c.ULEB()),
 	}
 	bits := c.ULEB()
-	s.ByAddress, s.Span = bits&1 != 0, min(event.SpanKind(bits>>1&3), event.KeyedSpan)
+	s.ByAddress, s.Inexact, s.Span = bits&1 != 0, bits&8 != 0, min(event.SpanKind(bits>>1&3), event.KeyedSpan)
 	for range readCount(c, maxFields) {
 		s.Fields = append(s.Fields, event.Field{
 			Name: readText(c), Type: readText(c), Class: readChoice(c, event.String), Result: c.ULEB()&1 != 0,

@@ -108,7 +108,7 @@ func isCloneSuffix(suffix string) bool {
 	named := false
 	for part := range strings.SplitSeq(suffix, ".") {
 		switch part {
-		case "cold", "isra", "constprop", "part", "lto_priv", "localalias", "clone", "llvm", "__uniq", "__part", "specialized", "cfi":
+		case "cold", "warm", "cfi_jt", "isra", "constprop", "part", "lto_priv", "localalias", "clone", "llvm", "__uniq", "__part", "specialized", "cfi":
 			named = true
 		default:
 			if !named || part == "" || strings.Trim(part, "0123456789") != "" {

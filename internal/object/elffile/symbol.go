@@ -70,6 +70,17 @@ func (f *File) Lookup(name string) []Symbol {
 	return slices.DeleteFunc(found, func(s Symbol) bool { return s.Name != name })
 }
 
+// Imports reports whether one of the names is an undefined dynamic symbol.
+func (f *File) Imports(names ...string) bool {
+	t := f.dynamicSymbolTable()
+	for i := 1; i < t.count; i++ {
+		if raw := t.raw(i); raw.section == elf.SHN_UNDEF && slices.Contains(names, t.symbol(i).Name) {
+			return true
+		}
+	}
+	return false
+}
+
 // Containing is like [File.Lookup] for the symbols with text in their names.
 func (f *File) Containing(text string) []Symbol {
 	var table *symbolTable

@@ -214,23 +214,22 @@ func ConditionCode(in Inst) (byte, bool) {
 // displacement undoes x86asm's zero extension of a 32-bit displacement.
 func displacement(m x86asm.Mem) int64 { return int64(int32(m.Disp)) }
 
-func (amd64) eachJump(code []byte, at addr.Linked, short bool, found func(from, to addr.Linked)) {
-	if short {
-		for i := range len(code) - 1 {
-			if code[i] == 0xeb || code[i]&0xf0 == 0x70 {
-				found(at+addr.Linked(i), at+addr.Linked(i+2+int(int8(code[i+1]))))
-			}
+func (amd64) eachReference(code []byte, at addr.Linked, targets addr.Range, short bool, found func(from, to addr.Linked)) {
+	for i := 0; short && i+2 <= len(code); i++ {
+		if to := at + addr.Linked(i+2+int(int8(code[i+1]))); targets.Contains(to) && (code[i] == 0xeb || code[i]&0xf0 == 0x70) {
+			found(at+addr.Linked(i), to)
 		}
-		return
 	}
-	for i := range len(code) - 5 {
-		operand := i + 1
-		if code[i] == 0x0f && code[i+1]&0xf0 == 0x80 {
-			operand++
-		} else if code[i] != 0xe9 {
-			continue
+	// The target is tested before the opcode, because that branch is easier to predict.
+	size := targets.End - targets.Start
+	for i := 1; !short && i+4 <= len(code); i++ {
+		switch to := at + addr.Linked(i+4+int(int32(binary.LittleEndian.Uint32(code[i:])))); {
+		case to-targets.Start >= size:
+		case code[i-1]&0xfe == 0xe8:
+			found(at+addr.Linked(i-1), to)
+		case code[i-1]&0xf0 == 0x80 && i >= 2 && code[i-2] == 0x0f:
+			found(at+addr.Linked(i-2), to)
 		}
-		found(at+addr.Linked(i), at+addr.Linked(operand+4+int(int32(binary.LittleEndian.Uint32(code[operand:])))))
 	}
 }
 

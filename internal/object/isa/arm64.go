@@ -91,10 +91,11 @@ func hasAdr(before []Inst, add a64.Word) bool {
 	})
 }
 
-func (arm64) eachJump(code []byte, at addr.Linked, short bool, found func(from, to addr.Linked)) {
+func (arm64) eachReference(code []byte, at addr.Linked, targets addr.Range, short bool, found func(from, to addr.Linked)) {
 	for i := int(-at % a64.Size); i+a64.Size <= len(code) && !short; i += a64.Size {
-		if flow, distance := directFlow(a64.At(code[i:])); flow.IsDirect() {
-			found(at+addr.Linked(i), at+addr.Linked(i)+addr.Linked(distance))
+		flow, distance := directFlow(a64.At(code[i:]))
+		if to := at + addr.Linked(i) + addr.Linked(distance); (flow.IsDirect() || flow == Call) && targets.Contains(to) {
+			found(at+addr.Linked(i), to)
 		}
 	}
 }

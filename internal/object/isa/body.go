@@ -121,7 +121,7 @@ func (d *decoder) follow(start addr.Linked) {
 			continue
 		}
 		d.body.Insts = append(d.body.Insts, in)
-		if in.Flow.IsDirect() {
+		if in.Flow.IsDirect() || in.Flow == Call && d.text.isThunkCall(in) {
 			pending = append(pending, in.Target)
 		}
 		if in.Flow.Continues() {
@@ -168,6 +168,16 @@ func (b *Body) Contains(a addr.Linked) bool {
 // else of the first one after a.
 func (b *Body) Find(a addr.Linked) (int, bool) {
 	return slices.BinarySearchFunc(b.Insts, a, func(in Inst, a addr.Linked) int { return cmp.Compare(in.Addr, a) })
+}
+
+// FindPrefixed is like [Body.Find] for what [Text.References] gives, which may
+// follow one prefix, as in the linker's "addr32 call".
+func (b *Body) FindPrefixed(a addr.Linked) (int, bool) {
+	i, ok := b.Find(a)
+	if !ok && i > 0 && b.Insts[i-1].Addr == a-1 && b.Insts[i-1].Target != 0 && len(SplitPrefixes(b.Insts[i-1].Bytes).Prefixes) == 1 {
+		return i - 1, true
+	}
+	return i, ok
 }
 
 // JumpsTo returns the function's direct jumps and branches to an address.

@@ -28,9 +28,9 @@ type decoding interface {
 	review(insts []Inst) []Inst
 	// JumpOperand decodes the operand of an indirect jump.
 	JumpOperand(in Inst) Operand
-	// eachJump reports, without regard to instruction boundaries, everything in
-	// code that could be a direct jump: either the short ones or the others.
-	eachJump(code []byte, at addr.Linked, short bool, found func(from, to addr.Linked))
+	// eachReference reports, without regard to instruction boundaries, everything in
+	// code that could be a direct call or jump to targets: either the short ones or the others.
+	eachReference(code []byte, at addr.Linked, targets addr.Range, short bool, found func(from, to addr.Linked))
 }
 
 // For returns the instruction set of an architecture.

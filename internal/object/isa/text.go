@@ -3,6 +3,7 @@ package isa
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 )
@@ -14,21 +15,26 @@ type Text struct {
 	Relocated bool
 	ranges    []addr.Range
 	read      func(addr.Linked) []byte
-	// farTargets holds, sorted, whatever any long jump in the file could reach.
-	farTargets func() []addr.Linked
+	span      addr.Range // from the first range to the last
+	// index has each long reference, sorted: its target in the high half and its
+	// own address in the low one, both from span.Start.
+	index func() []uint64
+	scans atomic.Int32
 }
 
 // NewText takes the file's executable ranges, and a function that gives the
 // bytes from an address onward.
 func (s Set) NewText(ranges []addr.Range, read func(addr.Linked) []byte) *Text {
-	t := &Text{Set: s, ranges: ranges, read: read}
-	t.farTargets = sync.OnceValue(func() []addr.Linked {
-		var targets []addr.Linked
-		for _, r := range ranges {
-			s.eachJump(t.bytes(r), r.Start, false, func(_, to addr.Linked) { targets = append(targets, to) })
-		}
-		slices.Sort(targets)
-		return targets
+	t := &Text{Set: s, ranges: ranges, read: read, span: addr.Range{Start: ^addr.Linked(0)}}
+	for _, r := range ranges {
+		t.span = addr.Range{Start: min(t.span.Start, r.Start), End: max(t.span.End, r.End)}
+	}
+	t.index = sync.OnceValue(func() (index []uint64) {
+		t.scan(t.span, func(from, to addr.Linked) {
+			index = append(index, uint64(to-t.span.Start)<<32|uint64(from-t.span.Start))
+		})
+		slices.Sort(index)
+		return index
 	})
 	return t
 }
@@ -41,25 +47,36 @@ func (t *Text) bytes(r addr.Range) []byte {
 // At decodes the instruction at an address that is known to start one.
 func (t *Text) At(a addr.Linked) Inst { return t.DecodeInst(t.read(a), a) }
 
-// shortReach is how far a short jump can go.
-const shortReach = 130
+const (
+	// shortReach is how far a short jump can go.
+	shortReach = 130
+	// scansBeforeIndex is about how many scans of the code cost as much as indexing it.
+	scansBeforeIndex = 3
+)
 
-// JumpedInto reports whether code outside the function may jump into r, as a
-// cold part does, or one assembly routine into the middle of the next.
-// isInstruction says whether an address near r could start an instruction.
-func (t *Text) JumpedInto(r addr.Range, own *Body, isInstruction func(addr.Linked) bool) bool {
-	targets := t.farTargets()
-	if i, _ := slices.BinarySearch(targets, r.Start); i < len(targets) && targets[i] < r.End {
-		return true
+func (t *Text) scan(targets addr.Range, found func(from, to addr.Linked)) {
+	for _, r := range t.ranges {
+		t.eachReference(t.bytes(r), r.Start, targets, false, found)
 	}
-	jumped := false
+}
+
+// References returns where direct calls, jumps and branches into a range may be:
+// the long ones, and the short ones. Some may lie inside other instructions.
+func (t *Text) References(r addr.Range) (long, short []addr.Linked) {
+	if t.scans.Add(1) <= scansBeforeIndex || (t.span.End-t.span.Start)>>32 != 0 || !t.span.Contains(r.Start) {
+		t.scan(r, func(from, _ addr.Linked) { long = append(long, from) })
+	} else {
+		index := t.index()
+		i, _ := slices.BinarySearch(index, uint64(r.Start-t.span.Start)<<32)
+		for ; i < len(index) && t.span.Start+addr.Linked(index[i]>>32) < r.End; i++ {
+			long = append(long, t.span.Start+addr.Linked(uint32(index[i])))
+		}
+	}
 	for _, code := range t.ranges {
 		near := addr.Range{Start: max(code.Start, r.Start-min(r.Start, shortReach)), End: min(code.End, r.End+shortReach)}
 		if near.Start < near.End {
-			t.eachJump(t.bytes(near), near.Start, true, func(from, to addr.Linked) {
-				jumped = jumped || r.Contains(to) && !own.Contains(from) && isInstruction(from)
-			})
+			t.eachReference(t.bytes(near), near.Start, r, true, func(from, _ addr.Linked) { short = append(short, from) })
 		}
 	}
-	return jumped
+	return long, short
 }

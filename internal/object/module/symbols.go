@@ -143,3 +143,9 @@ func (m *Module) symbolFor(a addr.Linked) (best elffile.Symbol, found bool) {
 	}
 	return best, found
 }
+
+// Imports reports whether the binary refers to one of the names in another file.
+func (m *Module) Imports(names ...string) (found bool) {
+	m.guard(func() { found = m.bin.Imports(names...) })
+	return found
+}

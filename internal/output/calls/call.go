@@ -20,7 +20,7 @@ type Ending uint8
 const (
 	Instant    Ending = iota // not a span of time: a hit, a sample, a return with no known start
 	Returned                 // it returned
-	Unwound                  // an exception, panic or longjmp passed through it, by End at the latest
+	Unwound                  // an exception, panic or longjmp passed through it
 	Unfinished               // it was running at End, when its process or the trace ended
 	EndLost                  // it ended among lost events, by End at the latest
 	StartLost                // it returned at End, and began among lost events, before Start
@@ -41,6 +41,8 @@ type Call struct {
 	// Kind is event.Call for a span of time, and otherwise the instant's own kind.
 	Kind   event.Kind
 	Ending Ending
+	// Bound is event.AtLeast or event.AtMost if the duration is only that.
+	Bound event.Flags
 	// Entered says that the call's start was an event of its own.
 	Entered bool
 	// Stray says that its start should have been an event, but was not open: it
@@ -87,11 +89,13 @@ func (c *Call) Duration() time.Duration { return time.Duration(c.End - c.Start) 
 func (c *Call) Counted() bool { return !c.hidden }
 
 // Timed reports whether the call's duration goes into totals.
-func (c *Call) Timed() bool { return !c.hidden && c.Ending.HasDuration() }
+func (c *Call) Timed() bool { return !c.hidden && c.Ending.HasDuration() && c.Bound == 0 }
 
 // Measured reports whether the call's duration goes into percentiles and
 // histograms: it returned, or unfinished calls are what was asked for.
-func (c *Call) Measured() bool { return !c.hidden && (c.Ending == Returned || c.chosen) }
+func (c *Call) Measured() bool {
+	return !c.hidden && (c.Ending == Returned || c.chosen) && c.Bound == 0
+}
 
 // Doubtful reports whether a call that seems Unfinished may have ended among lost events.
 func (c *Call) Doubtful() bool { return c.doubt }

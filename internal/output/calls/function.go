@@ -20,12 +20,17 @@ type Function struct {
 	Label string
 	// Line is the line of the first schema that was seen.
 	Line int
+	// Inexact says that one of its schemas is.
+	Inexact bool
 
 	unentered  bool // it has had a call whose start was not seen
 	nameless   bool // only an address tells its calls from those of others
 	lastThread *Thread
 	lastLedger *ledger
 }
+
+// InexactMark is how a row says that it is Inexact.
+const InexactMark = "count may be off"
 
 // Identity is what tells functions apart. Its fields are as in a schema.
 type Identity struct {
@@ -87,6 +92,7 @@ func (fs *Functions) Find(kind event.Kind, s *event.Schema, at addr.Runtime) *Fu
 		}
 		fs.byIdentity[id] = f
 	}
+	f.Inexact = f.Inexact || s.Inexact
 	return f
 }
 

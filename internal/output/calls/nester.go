@@ -179,7 +179,7 @@ func (n *Nester) enter(t *Thread, f *Function, e *event.Event) int {
 	c.ended, c.chosen = false, false
 	c.Thread, c.Function, c.Schema, c.Depth, c.Start = t, f, e.Schema, depth, e.Time
 	c.entryData = append(c.entryData[:0], e.Data...)
-	c.Data, c.Stack, c.Addr, c.Slot = c.entryData, e.Stack, e.Addr, 0
+	c.Data, c.Stack, c.Addr, c.Slot, c.Bound = c.entryData, e.Stack, e.Addr, 0, 0
 	c.own = t.ledgerOf(f)
 	c.selfMark, c.ownMark = t.all.covered, c.own.covered
 	if n.Eager && n.Slower <= 0 {
@@ -286,6 +286,8 @@ func (c *Call) take(e *event.Event) {
 	c.hidden = c.hidden && e.Flags&event.Hidden != 0
 	if e.Flags&event.Unfinished != 0 {
 		c.chosen, c.doubt = !c.hidden, e.Flags&event.AtMost != 0
+	} else {
+		c.Bound = e.Flags & event.Bound
 	}
 	if len(e.Data) > 0 {
 		c.Schema, c.Data = e.Schema, e.Data

@@ -54,6 +54,9 @@ func (p *profile) Omitted() []string {
 	if lost := p.gaps.String(); lost != "" {
 		notes = append(notes, lost+" while recording, so the counts are too low")
 	}
+	if p.tree.Untimed > 0 {
+		notes = append(notes, fmt.Sprintf("%d of the calls have only a bound for a duration, so their time counts for their callers", p.tree.Untimed))
+	}
 	if p.tree.Shortened {
 		notes = append(notes, "some call paths were too deep or too many to keep whole; each function's own count and time are exact")
 	}

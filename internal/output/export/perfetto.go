@@ -262,6 +262,9 @@ func (p *perfetto) Finish(c *calls.Call) {
 	if c.Kind == event.Sample && c.Period > 0 {
 		m = m.annotate("$period", value.Value{Kind: value.Uint, Num: c.Period})
 	}
+	if c.Bound != 0 {
+		m = m.annotate("$bound", value.Value{Kind: value.Word, Text: []byte(c.Bound.BoundName())})
+	}
 	if c.Ending > calls.Returned {
 		m = m.annotate("$ending", value.Value{Kind: value.Word, Text: []byte(c.Ending.String())})
 	}

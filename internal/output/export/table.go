@@ -27,7 +27,7 @@ type table struct {
 
 	host, time, timeNS, pid, tid, goroutine, comm, kind     *parquet.Column
 	name, function, object, buildID, source, line           *parquet.Column
-	duration, self, depth, period                           *parquet.Column
+	duration, atLeast, atMost, self, depth, period          *parquet.Column
 	keys, values, missingKeys, reasons, truncated, stackCut *parquet.Column
 	stack                                                   []*parquet.Column
 }
@@ -66,6 +66,7 @@ func Parquet(w io.Writer) Writer {
 		parquet.Field{Name: "function", Type: parquet.Name}, parquet.Field{Name: "file", Type: parquet.Name},
 		parquet.Field{Name: "line", Type: parquet.Int32}, parquet.Field{Name: "object", Type: parquet.Name})
 	t.stackCut = f.Column("stack_cut", parquet.Name)
+	t.atLeast, t.atMost = f.Column("at_least_ns", parquet.Int64), f.Column("at_most_ns", parquet.Int64)
 	t.nester.Visitor = t
 	return t
 }
@@ -145,6 +146,8 @@ func (t *table) put(c *calls.Call, kind string, s *tableSchema) {
 	t.source.Name(s.file)
 	t.line.IntOrNull(s.line, s.line > 0)
 	t.duration.IntOrNull(int64(c.Duration()), c.Timed())
+	t.atLeast.IntOrNull(int64(c.Duration()), c.Bound == event.AtLeast)
+	t.atMost.IntOrNull(int64(c.Duration()), c.Bound == event.AtMost)
 	t.self.IntOrNull(int64(c.Self), c.Timed())
 	t.depth.IntOrNull(int64(c.Depth), c.Function != nil)
 	t.period.IntOrNull(int64(c.Period), c.Kind == event.Sample && c.Period > 0)

@@ -72,6 +72,7 @@ func (j *JSON) AppendMembers(dst []byte, e *event.Event) []byte {
 	dst = append(dst, j.schema(e.Schema).members...)
 	if e.Kind == event.Return && e.Flags&event.Untimed == 0 {
 		dst = strconv.AppendInt(append(dst, `,"duration_ns":`...), int64(e.Duration), 10)
+		dst = AppendString(dst, "bound", e.Flags.BoundName())
 	}
 	if e.Kind == event.Sample || e.Kind == event.Other || e.Schema.Function == "" {
 		dst = appendAddress(dst, e)

@@ -66,7 +66,7 @@ func (t *Text) Append(dst []byte, e *event.Event) []byte {
 	dst = append(AppendThread(dst, e), ' ')
 	dst = t.AppendCall(dst, e)
 	if e.Kind == event.Return && e.Flags&event.Untimed == 0 {
-		dst = AppendDuration(append(dst, ' ', ' '), e.Duration)
+		dst = AppendElapsed(append(dst, ' ', ' '), e)
 	}
 	if dst = t.AppendPlace(dst, e); e.Flags&event.Unfinished != 0 {
 		dst = append(dst, "  <unfinished>"...)
@@ -76,6 +76,16 @@ func (t *Text) Append(dst []byte, e *event.Event) []byte {
 		dst = append(dst, t.Stack(e.Stack)...)
 	}
 	return dst
+}
+
+// AppendElapsed appends an event's duration, after ">" or "<" if it is only a bound.
+func AppendElapsed(dst []byte, e *event.Event) []byte {
+	if e.Flags&event.AtLeast != 0 {
+		dst = append(dst, '>')
+	} else if e.Flags&event.AtMost != 0 {
+		dst = append(dst, '<')
+	}
+	return AppendDuration(dst, e.Duration)
 }
 
 // AppendThread appends "srv/4121", and the goroutine if there is one. Another

@@ -32,6 +32,7 @@ type record struct {
 	stack  int32 // a node of details.stacks, or -1
 	depth  int16
 	ending calls.Ending
+	bound  event.Flags
 }
 
 // details renders the values and stacks of the calls that are kept.
@@ -73,7 +74,7 @@ func (d *details) record(c *calls.Call) record {
 func brief(c *calls.Call) record {
 	return record{
 		start: c.Start, end: c.End, thread: laneKey{c.Thread.Key(), c.Function.Span == event.KeyedSpan}, comm: c.Thread.Comm, tid: c.Thread.TID, self: c.Self, function: c.Function,
-		stack: -1, depth: int16(min(c.Depth, maxLevels)), ending: c.Ending,
+		stack: -1, depth: int16(min(c.Depth, maxLevels)), ending: c.Ending, bound: c.Bound,
 	}
 }
 

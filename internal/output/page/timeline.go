@@ -140,6 +140,9 @@ func (l *lane) freeRow(r *record) bool {
 	return true
 }
 
+// endingCode adds 8 to the ending if the duration is a lower bound, and 16 for an upper one.
+func (r *record) endingCode() int64 { return int64(r.ending) + 8*int64(r.bound/event.AtLeast) }
+
 // laneName names a goroutine after its process, since it moves between threads.
 func laneName(key laneKey, comm string) string {
 	name := (&record{thread: key, comm: comm, tid: key.TID}).threadName()
@@ -176,7 +179,7 @@ func (t *timeline) data(names *nameTable, leaveOut func(string, ...int)) timelin
 			continue
 		}
 		l.Calls = append(l.Calls, int64(r.start-l.previous), int64(r.end-r.start), int64(r.depth),
-			int64(names.id(r.function.Label)), int64(r.ending), int64(t.details.show(r.stack)),
+			int64(names.id(r.function.Label)), r.endingCode(), int64(t.details.show(r.stack)),
 			int64(r.self), int64(names.id(r.comm)), int64(r.tid))
 		l.Values, l.previous = append(l.Values, r.values), r.start
 	}

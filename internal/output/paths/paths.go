@@ -51,6 +51,8 @@ type Tree struct {
 	Shortened bool
 	// Partial counts the calls and samples whose stack ends early.
 	Partial int
+	// Untimed counts the calls whose duration is only a bound.
+	Untimed int
 
 	detailed  bool
 	maxNodes  int
@@ -89,6 +91,9 @@ func (t *Tree) Finish(c *calls.Call) {
 	t.Nodes[id].Weight += c.Weight()
 	if c.Stack != nil && c.Stack.Cut != "" {
 		t.Partial++
+	}
+	if c.Bound != 0 {
+		t.Untimed++
 	}
 	t.Nodes[id].Self += c.Self
 	if t.functions[c.Function.ID].clock {

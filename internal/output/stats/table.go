@@ -17,6 +17,8 @@ type Row struct {
 	// Calls counts calls, hits or samples. It includes the Unwound ones, and
 	// the Unfinished ones whose start was a line of output.
 	Calls, Unwound, Unfinished uint64
+	// Untimed counts the calls whose duration is only a bound, and is left out below.
+	Untimed uint64
 	// Timed says that Total and Self mean something.
 	Timed bool
 	// Total counts the time of recursive calls once.
@@ -87,6 +89,8 @@ func (r *Row) Add(c *calls.Call, net time.Duration) {
 		r.Timed = true
 		r.Total += net
 		r.Self += c.Self
+	} else if c.Bound != 0 {
+		r.Untimed++
 	}
 	if c.Measured() {
 		r.Returned.Add(float64(c.Duration()))
@@ -108,6 +112,7 @@ func (r *Row) Marks() (marks []string) {
 	}
 	count(r.Unwound, "unwound")
 	count(r.Unfinished, "unfinished")
+	count(r.Untimed, "untimed")
 	return marks
 }
 

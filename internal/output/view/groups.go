@@ -181,8 +181,11 @@ func (h *heading) appendName(dst []byte) []byte {
 	return append(text.AppendSafe(dst, h.Label), h.values...)
 }
 
-// appendCallers appends the group's stack, if it has one.
+// appendCallers appends any doubt about the count, and the group's stack if it has one.
 func (h *heading) appendCallers(dst []byte) []byte {
+	if h.Inexact {
+		dst = append(dst, "  <"+calls.InexactMark+">"...)
+	}
 	if h.path == nil {
 		return dst
 	}

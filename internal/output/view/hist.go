@@ -34,7 +34,7 @@ type histRow struct {
 	durations stats.Quantiles
 	latency   stats.Latency
 	numbers   stats.Numbers
-	leftOut   uint64 // values that are missing or not numbers
+	leftOut   uint64 // values that are missing or not numbers, or durations that are only bounds
 }
 
 func (r *histRow) count() uint64 { return r.durations.Count + r.numbers.Count }
@@ -55,6 +55,8 @@ func (h *hist) add(c *calls.Call) {
 		r.durations.Add(float64(c.Duration()))
 		r.latency.Add(c.Duration())
 		h.timed = true
+	case c.Bound != 0 && c.Ending == calls.Returned:
+		h.rows.of(c).row.leftOut++
 	case c.Ending == calls.Instant:
 		h.instants = true
 	}
@@ -92,9 +94,13 @@ func (h *hist) appendText(dst []byte, r *histRow) []byte {
 	if h.value == nil {
 		show := func(ns float64) string { return line.Duration(time.Duration(ns)) }
 		q := &r.durations
-		dst = fmt.Appendf(dst, ": %s"+figures+"\n", plural(q.Count, "call"),
-			show(q.Min), show(q.Percentile(50, true)), show(q.Percentile(99, true)), show(q.Max))
-		return appendBars(dst, r.latency.Buckets())
+		if dst = fmt.Appendf(dst, ": %s", plural(q.Count, "call")); q.Count > 0 {
+			dst = fmt.Appendf(dst, figures, show(q.Min), show(q.Percentile(50, true)), show(q.Percentile(99, true)), show(q.Max))
+		}
+		if r.leftOut > 0 {
+			dst = fmt.Appendf(dst, "  <%d untimed>", r.leftOut)
+		}
+		return appendBars(append(dst, '\n'), r.latency.Buckets())
 	}
 	n := &r.numbers
 	dst = fmt.Appendf(dst, " %s: %s", text.Safe(h.value.name), plural(n.Count, "value"))
@@ -128,7 +134,7 @@ func (h *hist) appendJSON(dst []byte, r *histRow) []byte {
 	dst = line.AppendInt(dst, "count", int64(r.count()))
 	buckets, unit := r.latency.Buckets(), "_ns"
 	if h.value == nil {
-		dst = appendDurationsJSON(dst, &r.durations)
+		dst = appendUnlessZero(appendDurationsJSON(dst, &r.durations), "untimed", r.leftOut)
 	} else {
 		n := &r.numbers
 		dst = appendUnlessZero(line.AppendString(dst, "value", h.value.name), "left_out", r.leftOut)

@@ -105,6 +105,8 @@ func (p *picker) builtin(c *calls.Call) value.Value {
 		v.Num = uint64(c.Thread.TID)
 	case p.name == "$duration" && c.Measured():
 		v.Num = uint64(c.Duration())
+	case p.name == "$duration" && c.Bound != 0 && c.Ending == calls.Returned:
+		v = value.Value{Kind: value.Missing, Text: []byte("only a bound is known")}
 	case p.name == "$comm":
 		v = value.Value{Kind: value.String, Text: []byte(c.Thread.Comm)}
 	default:

@@ -135,7 +135,7 @@ func appendMarks(dst []byte, marks []string) []byte {
 // appendTitle appends the group, or a whole function with its place.
 func (h *heading) appendTitle(dst []byte) []byte {
 	if h.values == nil && h.path == nil {
-		return appendFunction(dst, h.Function)
+		return h.appendCallers(appendFunction(dst, h.Function))
 	}
 	return h.appendCallers(h.appendName(dst))
 }
@@ -209,7 +209,10 @@ func beginObject(dst []byte, f *calls.Function) []byte {
 		dst = line.AppendString(dst, "name", f.Name)
 	}
 	dst = line.AppendString(line.AppendString(dst, "object", f.Object), "build_id", f.BuildID.String())
-	return line.AppendSourceMembers(dst, f.File, f.Line)
+	if dst = line.AppendSourceMembers(dst, f.File, f.Line); f.Inexact {
+		dst = append(dst, `,"inexact":true`...)
+	}
+	return dst
 }
 
 func appendFiguresJSON(dst []byte, r *stats.Row) []byte {
@@ -222,6 +225,7 @@ func appendFiguresJSON(dst []byte, r *stats.Row) []byte {
 		dst = line.AppendInt(line.AppendInt(dst, "samples", int64(r.Calls)), "total_samples", int64(r.Within))
 	}
 	dst = appendUnlessZero(appendUnlessZero(dst, "unwound", r.Unwound), "unfinished", r.Unfinished)
+	dst = appendUnlessZero(dst, "untimed", r.Untimed)
 	return appendUnlessZero(appendUnlessZero(dst, "period", r.Period), "total_period", r.TotalPeriod)
 }
 

@@ -90,7 +90,7 @@ func (t *textTree) begin(e *event.Event, depth int) []byte {
 	var room [16]byte
 	duration := room[:0]
 	if e.Kind == event.Return && e.Flags&event.Untimed == 0 {
-		duration = line.AppendDuration(duration, e.Duration)
+		duration = line.AppendElapsed(duration, e)
 	}
 	b = append(appendBlanks(b, max(1, start+t.width+1+durationWidth-len(duration)-len(b))), duration...)
 	b = appendBlanks(b, 2+2*min(depth, deepestIndent))
@@ -169,7 +169,7 @@ func (t *jsonTree) print(kind string, e *event.Event, depth int) {
 // exitOf gives a call's end as an event, which is a Return if it has a duration.
 func exitOf(c *calls.Call) event.Event {
 	e := event.Event{
-		Kind: event.Return, Time: c.End, Duration: c.Duration(), Count: c.Period, Addr: c.Addr,
+		Kind: event.Return, Flags: c.Bound, Time: c.End, Duration: c.Duration(), Count: c.Period, Addr: c.Addr,
 		PID: c.Thread.PID, TID: c.Thread.TID, Goroutine: c.Thread.Goroutine, Comm: c.Thread.Comm,
 		Schema: c.Schema, Data: c.Data, Stack: c.Stack,
 	}

@@ -97,6 +97,9 @@ func (c *Call) Blind(reason plan.Reason) Reading {
 	return c.planner.call(c.entry, false, reason).atExit
 }
 
+// Resumed returns the reading for the instruction at which the caller resumes.
+func (c *Call) Resumed() Reading { return c.planner.call(c.entry, true, "").atExit }
+
 func (p *Planner) call(entry varloc.Point, fast bool, blind plan.Reason) *site {
 	s := &site{Planner: p, entry: p.FrameAt(entry, p.probe.Location)}
 	s.exit = s.entry.Returning(fast, blind)

@@ -133,6 +133,9 @@ func (s *site) hasResult() bool {
 // addResult adds $retval, unless it is void or the user has listed it.
 func (s *site) addResult() {
 	f := s.entry
+	if !f.Described() && !s.probe.Return { // Only its duration was asked for, and it may be void.
+		return
+	}
 	// A Go function may have any number of results, so the first is shown only on request.
 	unasked := f.Go && !f.Described() && !s.hasResult()
 	if !f.Described() && !s.probe.Location.Glob && !unasked && !f.IsRustSymbol() {

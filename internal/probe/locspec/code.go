@@ -3,6 +3,7 @@ package locspec
 import (
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
@@ -55,7 +56,7 @@ func (f *Finder) extent(a addr.Linked) (entry addr.Linked, ranges []addr.Range) 
 	symbol, named := f.Module.SymbolFor(a)
 	named = named && f.isCode(&symbol)
 	if named && symbol.Size > 0 {
-		return symbol.Addr, []addr.Range{{Start: symbol.Addr, End: symbol.Addr + addr.Linked(symbol.Size)}}
+		return symbol.Addr, append([]addr.Range{rangeOf(&symbol)}, f.fragments()[symbol.Name]...)
 	}
 	// A signal trampoline's entry starts a byte early, for unwinders.
 	if fde, ok := f.callFrames().FDE(a); ok && !fde.Signal && (!named || fde.Start >= symbol.Addr) {
@@ -65,6 +66,24 @@ func (f *Finder) extent(a addr.Linked) (entry addr.Linked, ranges []addr.Range) 
 		return symbol.Addr, []addr.Range{{Start: symbol.Addr, End: f.nextSymbol(symbol.Addr)}}
 	}
 	return 0, nil
+}
+
+func rangeOf(s *elffile.Symbol) addr.Range {
+	return addr.Range{Start: s.Addr, End: s.Addr + addr.Linked(s.Size)}
+}
+
+// findFragments returns, by a function's symbol, the blocks that a compiler or BOLT
+// has moved out of it. A switch can go there, so following its jumps is not enough.
+func (f *Finder) findFragments() map[string][]addr.Range {
+	all := map[string][]addr.Range{}
+	for _, mark := range []string{".cold", ".warm", ".__part."} {
+		for _, s := range f.Module.SymbolsContaining(mark) {
+			if name, rest, ok := strings.Cut(s.Name, mark); ok && strings.Trim(rest, ".0123456789") == "" && s.Size > 0 && f.isCode(&s) {
+				all[name] = append(all[name], rangeOf(&s))
+			}
+		}
+	}
+	return all
 }
 
 // nextSymbol returns where a function of no stated size must have ended.

@@ -24,7 +24,7 @@ func hasSuffix(suffix string, words ...string) bool {
 // otherwise than the source says. A few suffixes only rename.
 func changesABI(suffix string) bool {
 	return slices.ContainsFunc(strings.Split(suffix, "."), func(s string) bool {
-		return strings.Trim(s, "0123456789") != "" && !slices.Contains([]string{"lto_priv", "llvm", "__uniq", "localalias"}, s)
+		return strings.Trim(s, "0123456789") != "" && !slices.Contains([]string{"lto_priv", "llvm", "__uniq", "localalias", "cfi"}, s)
 	})
 }
 
@@ -51,7 +51,7 @@ func (f *Finder) oncePerCall(all []instance, typed string) []instance {
 			return false
 		case c.form == Indirect:
 			return k.versions // gcc's target_clones: each version has the function's name.
-		case hasSuffix(c.suffix, "cold", "resolver"):
+		case hasSuffix(c.suffix, "cold", "warm", "__part", "resolver"), continuesCoroutine(c), f.isJumpTableEntry(c, entries):
 			return true
 		case isPiece(c):
 			return k.whole
@@ -70,6 +70,43 @@ func isPiece(c instance) bool {
 		return hasSuffix(c.suffix, "part")
 	}
 	return c.die.Valid() && c.call == c.decl && sourceName(enclosing(c.die)) == c.name
+}
+
+// continuesCoroutine recognizes the functions that resume and destroy a C++
+// coroutine, which have the name of the one that is called.
+func continuesCoroutine(c instance) bool {
+	if c.symbol == "" && c.die.Valid() {
+		c.symbol = c.die.LinkageName()
+	}
+	if _, suffix, _ := strings.Cut(c.symbol, "."); strings.HasPrefix(c.symbol, "_Z") && hasSuffix(suffix, "actor", "resume", "destroy", "cleanup") {
+		return true
+	}
+	if c.form != Inlined || c.symbol != "" || !c.die.Valid() || !c.die.Origin().Has(dwarf.AttrArtificial) {
+		return false
+	}
+	for param := range c.die.Origin().Children() { // gcc gives an inlined one no symbol.
+		if param.Tag() == dwarf.TagFormalParameter {
+			return param.Name() == "frame_ptr" || param.Name() == "_Coro_frameptr"
+		}
+	}
+	return false
+}
+
+// isJumpTableEntry recognizes the jump that takes a function's name under
+// control-flow integrity. The function itself is then NAME.cfi.
+func (f *Finder) isJumpTableEntry(c instance, entries map[addr.Linked]string) bool {
+	if c.form != Entry || c.die.Valid() {
+		return false
+	}
+	in := f.Text.At(c.entry)
+	if in.Flow == isa.Onward && f.Text.Effect(in).Known && len(f.Text.Effect(in).Clobbers) == 0 { // endbr64 or bti
+		in = f.Text.At(in.Next())
+	}
+	if in.Flow != isa.Jump || entries[in.Target] != c.name {
+		return false
+	}
+	callee, _ := f.Module.SymbolFor(in.Target)
+	return strings.HasSuffix(callee.Name, ".cfi") || strings.HasSuffix(c.symbol, ".cfi_jt")
 }
 
 // isWrapper recognizes what Go generates to call a function in another way.

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -63,6 +64,8 @@ type Finder struct {
 	Text   *isa.Text
 	frames *cfi.Table
 	bodies map[addr.Linked]*isa.Body
+
+	fragments func() map[string][]addr.Range
 }
 
 // NewFinder fails if the module's code is of a kind that cannot be probed.
@@ -77,11 +80,9 @@ func NewFinder(m *module.Module) (*Finder, error) {
 	}
 	code := set.NewText(bin.Code(), bin.At)
 	code.Relocated = bin.RelocatesCode()
-	return &Finder{
-		Module: m,
-		Text:   code,
-		bodies: map[addr.Linked]*isa.Body{},
-	}, nil
+	f := &Finder{Module: m, Text: code, bodies: map[addr.Linked]*isa.Body{}}
+	f.fragments = sync.OnceValue(f.findFragments)
+	return f, nil
 }
 
 // Find returns the places of a probe's location, at least one.

@@ -48,7 +48,7 @@ func (c *compiler) call(call *plan.Call) {
 // and reports whether it was one. The kernel's return probe fires only after
 // an entry, so the program need not keep track.
 func (c *compiler) statelessCall(call *plan.Call) bool {
-	if !call.ReturnProbe || len(call.Exits) != 1 || len(call.Repeats) > 0 || call.Task != nil {
+	if !call.ReturnProbe || len(call.Exits) != 1 || len(call.Repeats) > 0 || call.Restart != nil || call.Task != nil {
 		return false
 	}
 	exit, needs := &call.Exits[0], &entryNeeds{fast: true}
@@ -109,8 +109,9 @@ func (c *compiler) entry(call *plan.Call, source uint32, needs *entryNeeds, done
 	c.bind(lost)
 	c.count(Lost)
 	c.jump(done)
-	c.bind(rejected)
-	c.emit(step{kind: StepDelete, other: done})
+	if c.bind(rejected); !call.Reenters { // Otherwise the key is that of a call which goes on.
+		c.emit(step{kind: StepDelete, other: done})
+	}
 }
 
 // owner gives the Task of a call's key. Outside Go the frame alone tells calls

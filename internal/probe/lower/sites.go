@@ -59,13 +59,36 @@ func (c *compiler) start(s *plan.Start, source uint32, body func(done label)) {
 			c.bind(counts)
 		}
 		c.guard(s.Guard, done)
+		if s.Restart != nil {
+			c.unlessRestarted(s.Restart, source, done)
+		}
 		body(done)
 	})
+	if r := s.Restart; r != nil {
+		p := c.instruction(r.Passed.At, false)
+		p.repeats = append(p.repeats, c.fragment(&r.Passed, nil, func(done label) {
+			c.key(c.value(nil), c.value(r.PassedFrame), source|repeatBit, done)
+			c.emit(step{kind: StepDelete, other: done})
+		}))
+	}
 	p := c.instruction(s.At, false)
 	p.starts = append(p.starts, compiledSite{fragment: f, start: s})
 	for i := range s.Repeats {
 		c.repeat(&s.Repeats[i], s.Task, source)
 	}
+}
+
+// unlessRestarted leaves a mark for the next pass, and goes to done if it finds its own.
+func (c *compiler) unlessRestarted(r *plan.Restart, source uint32, done label) {
+	first, counts := c.label(), c.label()
+	state := c.value(r.State)
+	c.key(c.value(nil), c.value(r.Frame), source|repeatBit, counts)
+	c.emit(step{kind: StepTake, a: state, other: first})
+	c.emit(step{kind: StepPut, a: state, other: done})
+	c.jump(done)
+	c.bind(first)
+	c.emit(step{kind: StepPut, a: state, other: counts})
+	c.bind(counts)
 }
 
 func (c *compiler) repeat(s *plan.Site, task *plan.Expr, source uint32) {

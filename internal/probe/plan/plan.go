@@ -59,6 +59,17 @@ type Start struct {
 	// pass of this site by that thread or goroutine does not count. They have
 	// no Fetches or Filter.
 	Repeats []Site
+	// Restart, unless nil, keeps a faulting instruction from counting twice.
+	Restart *Restart
+}
+
+// Restart tells a second attempt at a Start's instruction from a new pass. A pass
+// does not count if the thread's last one with that Frame had the same State, and
+// it has not come to Passed since.
+type Restart struct {
+	Frame, State *Expr
+	Passed       Site
+	PassedFrame  *Expr // what Frame was
 }
 
 // Hit gives one event each time its site is passed.
@@ -86,16 +97,26 @@ type Call struct {
 	// is then as at the function's entry, and the one exit has Start's address and
 	// is read just after the return, with a Position that allows for that.
 	ReturnProbe bool
+	// Reenters says that tail calls can lead to the function again. An entry at the
+	// Position of an open call then nests in it, and one exit ends them all.
+	Reenters bool
+	// UnwindsUnseen says that no Catch will tell when the call is unwound. Otherwise a
+	// frame that is gone without one may belong to a coroutine whose stack was copied away.
+	UnwindsUnseen bool
 }
 
-// Exit is a site where a call ends: a return instruction, or a jump to code
-// that cannot be followed.
+// Exit is a site where a call ends: a return instruction, the instruction at
+// which the caller resumes, or a jump to code that cannot be followed.
 type Exit struct {
 	Site
 	Position Position
 	// Early says that the site is the last instruction of an epilogue, because the
 	// return after it cannot be probed. The function may still have its frame.
 	Early bool
+	// Resumed says that the site lies in the caller, just after the call.
+	Resumed bool
+	// Jump says that the call goes on unseen, so that its duration is a lower bound.
+	Jump bool
 }
 
 // Position identifies one call among those that a thread or goroutine has open.
@@ -110,7 +131,7 @@ type Position struct {
 }
 
 // Catch is a site that a thread or goroutine passes when it has caught an
-// exception or a panic. Its calls at Frame and below, as a [Position] counts, were
+// exception or a panic, or ends a longjmp. Its calls at Frame and below, as a [Position] counts, were
 // unwound. The site has no event, Fetches or Filter of its own.
 type Catch struct {
 	Site

@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -31,18 +30,20 @@ func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 		return err
 	}
 	position := pl.position(at)
-	call := plan.Call{Position: position, ReturnProbe: fast}
+	call := plan.Call{Position: position, ReturnProbe: fast, UnwindsUnseen: fast || pl.options.UnwindsUnseen}
 	run := pl.newRun(at, body)
 	if end, drift, ok := run.toPrologueEnd(values.Unwritten > 0); ok && !fast {
 		lost := false
-		moved := drift.Rewriter(&lost).Position(position)
+		moved := drift.Position(position, &lost)
 		if later, err := pl.values.Return(end.Point, false); err == nil && !lost && missing(&later.Values) < missing(&values.Values) {
 			values, run, call.Position = later, run.from(end.PC), moved
 		}
 	}
 	call.Start = pl.start(at, &values.Values)
-	if call.Exits, err = pl.exits(at, body, values, position); err != nil {
-		return err
+	if pl.addExits(&call, at, body, values, true) != nil { // A callee's returns are not worth failing for.
+		if err := pl.addExits(&call, at, body, values, false); err != nil {
+			return err
+		}
 	}
 	if call, err = run.settle(call); err != nil {
 		return err
@@ -64,57 +65,72 @@ func (pl *planner) position(at *locspec.Place) plan.Position {
 	return p
 }
 
-func (pl *planner) exits(at *locspec.Place, body *isa.Body, values *fetch.Call, position plan.Position) ([]plan.Exit, error) {
-	ways, err := pl.waysOut(body)
+func (pl *planner) addExits(call *plan.Call, at *locspec.Place, body *isa.Body, values *fetch.Call, linked bool) error {
+	arch, position := pl.plan.Arch, pl.position(at)
+	task, _ := pl.task(at.PC)
+	siteOf := func(r fetch.Reading) plan.Site { return plan.Site{Task: task, Fetches: r.Fetches, Filter: r.Filter} }
+	found, err := pl.waysOut(body, linked && !call.ReturnProbe)
 	switch {
-	case pl.options.FastReturns && (err == nil && len(ways) == 0 || at.PC == pl.module.ELF().Entry):
+	case call.ReturnProbe && (err == nil && len(found.ways) == 0 || at.PC == pl.module.ELF().Entry):
 		// It may not even have been called, and then has no return address to replace.
-		return nil, refusal("it never returns")
-	case pl.options.FastReturns:
-		site := plan.Site{Fetches: values.Exit.Fetches, Filter: values.Exit.Filter}
-		return []plan.Exit{{Site: site, Position: callPosition(pl.finder.Text.Arch, true)}}, nil
+		return refusal("it never returns")
+	case call.ReturnProbe:
+		call.Exits = []plan.Exit{{Site: siteOf(values.Exit), Position: callPosition(arch, true)}}
+		return nil
 	case err != nil:
-		return nil, err
-	case len(ways) == 0 && !pl.probe.Location.Glob:
+		return err
+	case len(found.ways) == 0 && !pl.probe.Location.Glob:
 		pl.note(at.Schema.Function + " never returns")
 	}
-	task, _ := pl.task(at.PC)
-	var exits []plan.Exit
-	var blind *fetch.Reading
-	for _, way := range ways {
-		reading := &values.Exit
-		if way.Flow != isa.Return {
-			if blind == nil {
-				blind = new(values.Blind(reasonTailCall))
+	call.Exits, call.Reenters = nil, found.cycle
+	returned, jumped := plan.Exit{Site: siteOf(values.Exit), Position: position}, plan.Exit{Position: position, Jump: true}
+	if slices.ContainsFunc(found.ways, func(w wayOut) bool { return w.Flow != isa.Return }) {
+		jumped.Site = withLowerBound(siteOf(values.Blind(reasonTailCall)))
+		var after []isa.Inst
+		if task == nil {
+			after = pl.resumptions(body.Entry)
+		}
+		if len(after) > 0 {
+			jumped.Guard = returnsElsewhere(arch, position, after)
+			resumed := plan.Exit{Site: siteOf(values.Resumed()), Position: resumedPosition(arch), Resumed: true}
+			for _, in := range after {
+				pl.put(&resumed.Site, in)
+				call.Exits = append(call.Exits, resumed)
 			}
-			reading = blind
 		}
-		found, err := pl.exitsAt(way, plan.Exit{Site: plan.Site{Task: task, Fetches: reading.Fetches, Filter: reading.Filter}, Position: position})
+	}
+	for _, way := range found.ways {
+		exit := returned
+		if way.Flow != isa.Return {
+			exit = jumped
+		}
+		exits, err := pl.exitsAt(way, exit)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		exits = append(exits, found...)
+		call.Exits = append(call.Exits, exits...)
 	}
-	if blind != nil && !pl.probe.Location.Glob {
-		pl.note(fmt.Sprintf("%s can end in an indirect tail call, which cuts the duration short and hides the result; --fast-returns sees both", at.Schema.Function))
+	return nil
+}
+
+// both is not zero if neither of two guards, which may be nil, is zero.
+func both(a, b *plan.Expr) *plan.Expr {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
 	}
-	return exits, nil
+	return plan.Select(a, b, plan.Const(0))
 }
 
 // exitsAt puts an exit on a way out, where it counts only if control leaves. If
 // the target refuses that instruction, it goes on each that leads there.
 func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
-	if way.Flow == isa.IndirectJump {
-		to := destination(pl.finder.Text.JumpOperand(way.Inst))
-		exit.Guard = plan.Const(1)
-		for _, r := range way.in.Ranges {
-			outside := plan.Binary(plan.OpLeU, plan.Const(uint64(r.End-r.Start)), plan.Binary(plan.OpSub, to, plan.Address(r.Start)))
-			exit.Guard = plan.Binary(plan.OpAnd, outside, exit.Guard)
-		}
+	for _, r := range way.followed {
+		outside := plan.Binary(plan.OpLeU, plan.Const(uint64(r.End-r.Start)), plan.Binary(plan.OpSub, way.to, plan.Address(r.Start)))
+		exit.Guard = both(outside, exit.Guard)
 	}
 	site, err := pl.jumpSite(way.Inst, nil)
 	if err == nil {
-		exit.At, exit.Linked, exit.Cost, exit.Guard = site.At, site.Linked, site.Cost, cmp.Or(exit.Guard, site.Guard)
+		exit.At, exit.Linked, exit.Cost, exit.Guard = site.At, site.Linked, site.Cost, both(site.Guard, exit.Guard)
 		return []plan.Exit{exit}, nil
 	}
 	if way.Flow != isa.Return {
@@ -137,10 +153,11 @@ func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 
 // addIndirect plans to watch what an indirect function's resolver returns.
 func (pl *planner) addIndirect(at *locspec.Place, body *isa.Body) error {
-	ways, err := pl.waysOut(body)
+	found, err := pl.waysOut(body, false)
 	if err != nil {
 		return err
 	}
+	ways := found.ways
 	if len(ways) == 0 || slices.ContainsFunc(ways, func(w wayOut) bool { return w.Flow != isa.Return }) {
 		return refusal("it is an indirect function whose resolver does not simply return")
 	}

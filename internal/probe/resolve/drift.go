@@ -104,6 +104,13 @@ func (d *Drift) Rewriter(lost *bool) *plan.Rewriter {
 	}
 }
 
+// Position rewrites a call's position. No store changes the return address.
+func (d *Drift) Position(p plan.Position, lost *bool) plan.Position {
+	r := d.Rewriter(lost)
+	r.Address = nil
+	return r.Position(p)
+}
+
 // usesLowHalf reports whether x needs only the low 32 bits of a register.
 func usesLowHalf(x *plan.Expr) bool {
 	return x.B != nil && x.A.Op == plan.OpReg && x.B.Op == plan.OpConst &&

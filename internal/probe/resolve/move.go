@@ -105,7 +105,7 @@ func (r run) settle(planned plan.Call) (plan.Call, error) {
 		}
 		call, lost := planned, false
 		if in.Addr != r.pc {
-			call = rewrite(planned, drift.Rewriter(&lost))
+			call = rewrite(planned, drift, &lost)
 			if best != nil && (lost || r.passesAnother(in.Addr)) || !locatable(call.Position) || !r.onlyWayTo(in.Addr, drift) {
 				break
 			}
@@ -116,13 +116,15 @@ func (r run) settle(planned plan.Call) (plan.Call, error) {
 	if best == nil {
 		return plan.Call{}, refusal(refused)
 	}
+	r.addRestart(&best.Start)
 	err := r.addRepeats(&best.Start)
 	return *best, err
 }
 
-// rewrite applies a rewriter to all that a call reads at its entry.
-func rewrite(c plan.Call, entry *plan.Rewriter) plan.Call {
-	c.Site, c.Position = entry.Site(c.Site), entry.Position(c.Position)
+// rewrite moves all that a call reads at its entry to the end of a drift.
+func rewrite(c plan.Call, drift *Drift, lost *bool) plan.Call {
+	entry := drift.Rewriter(lost)
+	c.Site, c.Position = entry.Site(c.Site), drift.Position(c.Position, lost)
 	c.Exits = slices.Clone(c.Exits)
 	exit := plan.Rewriter{Entry: entry}
 	for i := range c.Exits {
@@ -147,16 +149,21 @@ func (r run) onlyWayTo(last addr.Linked, drift *Drift) bool {
 			return false
 		}
 	}
-	return !r.finder.Text.JumpedInto(addr.Range{Start: r.pc + 1, End: last + 1}, r.body, func(from addr.Linked) bool {
-		if r.at.Function.Valid() { // A compiler's function is entered at its entry alone.
+	if r.at.Function.Valid() || r.inGoCode(r.pc) { // A compiler's function is entered at its entry alone.
+		return true
+	}
+	// A cold part may jump back, and one assembly routine into the middle of the next.
+	long, short := r.finder.Text.References(addr.Range{Start: r.pc + 1, End: last + 1})
+	return !slices.ContainsFunc(slices.Concat(long, short), func(from addr.Linked) bool {
+		if r.body.Contains(from) && r.finder.Text.At(from).Flow != isa.Call {
 			return false
 		}
-		neighbour := r.finder.BodyAt(from)
-		if neighbour == nil {
+		other := r.finder.BodyAt(from)
+		if other == nil || other.Err != nil {
 			return true
 		}
-		_, ok := neighbour.Find(from)
-		return ok || neighbour.Err != nil
+		_, ok := other.FindPrefixed(from)
+		return ok
 	})
 }
 

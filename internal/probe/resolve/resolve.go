@@ -33,6 +33,10 @@ type Options struct {
 	Limits eval.Limits
 	// Startup decides which code the program will check or copy. It must be the same for all plans.
 	Startup module.Startup
+	// ResumesFaults says that the program may handle a fault and try the instruction again.
+	ResumesFaults bool
+	// UnwindsUnseen says that the sites of [Resolver.Catches] will not be armed.
+	UnwindsUnseen bool
 	// FastReturns asks for the target's return probe, if it has one.
 	FastReturns bool
 	// Durations makes a probe on a function a %return probe wherever it can be one.
@@ -55,6 +59,9 @@ type Resolver struct {
 	// interior holds, sorted, the places of the probes in found that are not entries.
 	interior []addr.Linked
 	checked  func() []module.CheckedRange
+
+	definitions   func() map[addr.Linked]elffile.Symbol
+	stubsByCallee func() map[addr.Linked][]addr.Linked
 }
 
 type answer struct {
@@ -63,7 +70,11 @@ type answer struct {
 }
 
 // New returns a resolver, which reads nothing until it is asked.
-func New(m *module.Module) *Resolver { return &Resolver{module: m, found: map[*spec.Probe]answer{}} }
+func New(m *module.Module) *Resolver {
+	r := &Resolver{module: m, found: map[*spec.Probe]answer{}}
+	r.definitions, r.stubsByCallee = sync.OnceValue(r.ownDefinitions), sync.OnceValue(r.ownStubs)
+	return r
+}
 
 // use runs work with the finder to itself.
 func (r *Resolver) use(work func() error) (err error) {

@@ -126,10 +126,15 @@ func (pl *planner) start(at *locspec.Place, values *fetch.Values) plan.Start {
 // task returns the goroutine's ID and the top of its stack, in compiled Go code.
 // Assembly may run on another stack, or use the goroutine's register otherwise.
 func (pl *planner) task(a addr.Linked) (id, stackTop *plan.Expr) {
-	if fn, ok := pl.module.GoFunc(a); !ok || fn.Asm {
+	if !pl.inGoCode(a) {
 		return nil, nil
 	}
 	return pl.values.Task()
+}
+
+func (pl *planner) inGoCode(a addr.Linked) bool {
+	fn, ok := pl.module.GoFunc(a)
+	return ok && !fn.Asm
 }
 
 // cost says what a site on an instruction costs, or else why none may go there.

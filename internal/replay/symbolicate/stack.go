@@ -209,6 +209,9 @@ func trimToProbe(frames []event.Frame, probe *event.Schema, kind event.Kind) []e
 	if (i < 0 || kind == event.Line) && (probe.File != "" || f.Inlined) && (f.Line != probe.Line || f.File != probe.File) {
 		f.File, f.Line, f.Column = probe.File, probe.Line, 0
 	}
+	if kind == event.Return || kind == event.Unwound { // The address is the entry's, which the call has long passed.
+		f.Line, f.Column = 0, 0
+	}
 	return frames
 }
 

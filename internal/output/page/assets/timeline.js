@@ -202,9 +202,9 @@ function hasSelf(call) {
 
 /** @param {Call} call */
 function lengthOf(call) {
-  const duration = formatDuration(call.end - call.start);
-  return ['', duration, `unwound within ${duration}`, `unfinished after ${duration}`, `its end was lost, within ${duration}`,
-    'its start was lost', `continues after ${duration}`][call.ending];
+  const duration = ['', 'at least ', 'at most '][call.ending >> 3] + formatDuration(call.end - call.start);
+  return ['', duration, `unwound after ${duration}`, `unfinished after ${duration}`, `its end was lost, within ${duration}`,
+    'its start was lost', `continues after ${duration}`][call.ending & 7];
 }
 
 /** @param {Call} call @param {string} name @returns {HTMLElement[]} */
