@@ -82,9 +82,6 @@ func dryRun(env *env, config record.Config, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	if config.Agent.Wanted() {
-		env.note("the program can take the agent; --calls and --loader have no sites to show")
-	}
 	printPlans(env, config.Probes, plans, asJSON)
 	return nil
 }
@@ -140,10 +137,10 @@ func (r *liveRun) subject() string {
 	if n := len(r.probes.typed); n > 0 {
 		parts = append(parts, counted(uint64(n), "probe"))
 	}
-	if r.config.Agent.Calls {
+	if r.config.Inside.Calls {
 		parts = append(parts, "calls")
 	}
-	if r.config.Agent.Loader {
+	if r.config.Inside.Loader {
 		parts = append(parts, "the loader")
 	}
 	return strings.Join(parts, " and ")

@@ -28,15 +28,17 @@ type liveFlags struct {
 	Object      string   `short:"x" placeholder:"FILE" group:"Probes" help:"The object for probes that name none."`
 	Lists       []string `name:"probes" placeholder:"FILE" sep:"none" group:"Probes" help:"Read more probes from a file, one a line."`
 	DryRun      bool     `group:"Probes" help:"Show each site, its cost and how each value is read. Run nothing."`
-	FastReturns bool     `group:"Probes" help:"Use the kernel's return probes: cheaper, but fatal to some programs."`
+	FastReturns bool     `group:"Probes" help:"In the kernel engine, use its return probes: cheaper, but fatal to some programs."`
 	Str         int      `default:"256" placeholder:"N" group:"Probes" help:"Capture at most N bytes of a string (256; up to 32768)."`
 	Elems       int      `default:"16" placeholder:"N" group:"Probes" help:"Capture at most N elements of an array (16)."`
 	Depth       int      `default:"1" placeholder:"N" group:"Probes" help:"Follow at most N pointers to structures (1)."`
 
 	Under string `placeholder:"FUNC" group:"Probes" help:"Keep only the calls of 'FUNC [if COND]', and what their threads do meanwhile."`
 
-	Calls  bool `group:"Without root" help:"Record every call of code built with -finstrument-functions."`
-	Loader bool `group:"Without root" help:"Record the loader's events: dlopen, dlclose and dlsym."`
+	Engine string `default:"auto" enum:"auto,process,kernel" placeholder:"auto" group:"Probes" help:"What runs the probes: jumps inside the process, traps in the kernel, or auto: jumps for a command, and traps for what they cannot do."`
+
+	Calls  bool `group:"Without probes" help:"Record every call in the executable, in the library named with -x, and in code built with -finstrument-functions."`
+	Loader bool `group:"Without probes" help:"Record the loader's events: dlopen, dlclose and dlsym."`
 
 	Debug debugFlags `embed:""`
 
@@ -47,11 +49,11 @@ func (f *liveFlags) setCommand(argv []string) { f.command = argv }
 
 // configure fills in the part of a recording that these flags decide.
 func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) {
-	c.Object = f.Object
+	c.Object, c.Engine = f.Object, record.Engine(f.Engine)
 	c.Resolve.All, c.Resolve.FastReturns = c.Probes, f.FastReturns
 	c.Resolve.Limits = eval.Limits{Str: f.Str, Elems: f.Elems, Depth: f.Depth}
 	c.Command, c.Env, c.All = f.command, os.Environ(), f.All
-	c.Agent.Calls, c.Agent.Loader, c.Batches = f.Calls, f.Loader, c.Batches && f.Limit == 0
+	c.Inside.Calls, c.Inside.Loader, c.Batches = f.Calls, f.Loader, c.Batches && f.Limit == 0
 	c.NoFollow, c.Duration, c.Note = f.NoFollow, f.Duration, note
 	c.Modules = f.Debug.moduleOptions(env)
 	c.Modules.Note = func(s string) { note("note: " + s) }
@@ -74,6 +76,12 @@ func (f *liveFlags) check() error {
 		return errors.New("nothing to trace\n  end with `-- COMMAND ARG...`")
 	case scopes == 0 && !f.DryRun:
 		return errors.New("nothing to trace\n  end with `-- COMMAND ARG...`, or give -p PID, or -a for every process")
+	case (f.Calls || f.Loader) && f.Engine == "kernel":
+		return errors.New("--calls and --loader work only inside the process\n  leave out --engine kernel, or use a probe such as '*%return()'")
+	case f.Engine == "process" && len(f.command) == 0:
+		return errors.New("--engine process works only in a program that sonde starts\n  end with `-- COMMAND ARG...`, or leave out --engine")
+	case f.Engine == "process" && f.Hold != nil && !*f.Hold:
+		return errors.New("--engine process has to pause at each exec and dlopen\n  leave out --no-hold, or --engine")
 	case scopes > 1:
 		return errors.New("give only one of `-- COMMAND`, -p and -a")
 	case f.All && (f.NoFollow || f.Hold != nil && *f.Hold):

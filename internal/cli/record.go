@@ -40,7 +40,7 @@ func (c *recordCmd) run(env *env) error {
 	config := record.Config{Batches: true, Stacks: c.Stack, Unloads: true}
 	out := &traceOutput{env: env, path: c.Output, last: c.Last}
 	if c.Under == "" {
-		config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = c.Only, c.Skip, c.MaxDepth
+		config.Inside.Only, config.Inside.Skip, config.Inside.MaxDepth = c.Only, c.Skip, c.MaxDepth
 	} else { // Depth counts from the root.
 		out.selection = view.Selection{Only: c.Only, Skip: c.Skip, MaxDepth: c.MaxDepth}
 	}

@@ -26,7 +26,7 @@ func (c *traceCmd) run(env *env) error {
 	config := record.Config{Batches: c.Views.Slower == 0, Stacks: c.Views.Stack}
 	config.Resolve.Durations = c.Views.needsDurations()
 	if v := &c.Views; c.Calls && c.Under == "" { // The program does the selecting, and probes are left alone.
-		config.Agent.Only, config.Agent.Skip, config.Agent.MaxDepth = v.Only, v.Skip, v.MaxDepth
+		config.Inside.Only, config.Inside.Skip, config.Inside.MaxDepth = v.Only, v.Skip, v.MaxDepth
 		v.Only, v.Skip, v.MaxDepth = nil, nil, 0
 	}
 	return c.runLive(env, config, c.Views.JSON, &viewOutput{env: env, views: &c.Views, path: c.Output, file: env.stdout.file})

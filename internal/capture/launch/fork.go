@@ -12,7 +12,6 @@ import (
 type childSetup struct {
 	path                *byte
 	args, env           []*byte
-	inherit             []uintptr
 	parentEnd, childEnd uintptr
 	actions             [signalCount]sigaction
 	mask                uint64
@@ -38,10 +37,12 @@ func fork(c Command, parentEnd, childEnd int) (int32, error) {
 			r.actions[sig].handler = sigIgnore
 		}
 	}
-	for _, f := range c.Inherit {
-		r.inherit = append(r.inherit, f.Fd())
-	}
 
+	// Capabilities on sonde's file would close the child to sonde's own ptrace. They
+	// still close it to anyone who lacks them.
+	if was, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0); was != 1 && unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) == nil {
+		defer unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) //nolint:errcheck // It has just worked.
+	}
 	var pid uintptr
 	err := withSignalsBlocked(func() error { // No Go signal handler may run in the child.
 		var errno syscall.Errno
@@ -79,9 +80,6 @@ func (r *childSetup) run() (uintptr, syscall.Errno) {
 	call(unix.SYS_CLOSE, r.parentEnd, 0, 0, 0)
 	for sig := range uintptr(signalCount) {
 		call(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&r.actions[sig])), 0, sigsetSize)
-	}
-	for _, fd := range r.inherit {
-		call(unix.SYS_FCNTL, fd, unix.F_SETFD, 0, 0)
 	}
 	call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&r.openFiles)), 0)
 	call(unix.SYS_READ, r.childEnd, uintptr(unsafe.Pointer(&r.message)), 1, 0)

@@ -90,9 +90,6 @@ type Command struct {
 	// Args starts with the command's name.
 	Args []string
 	Env  []string
-	// Inherit are descriptors that the command gets besides sonde's inherited
-	// ones, under the numbers that they have in sonde.
-	Inherit []*os.File
 }
 
 // Child is a process that will become the command.

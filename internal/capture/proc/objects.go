@@ -12,12 +12,12 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
-// AgentName is the name of the memfd that holds sonde's in-process agent.
-const AgentName = "sonde-agent"
+// RuntimeName is the name of the memfd that holds sonde's in-process runtime.
+const RuntimeName = "sonde-runtime"
 
 // IsObject reports whether a mapping is of a file that probes can be put in.
 func IsObject(m *event.Mapping) bool {
-	return m.Handle != "" && m.Path != VDSO && m.Path != "/memfd:"+AgentName
+	return m.Handle != "" && m.Path != VDSO && m.Path != "/memfd:"+RuntimeName
 }
 
 // Object is an ELF file whose code a process has mapped.
@@ -46,7 +46,7 @@ func (o *Object) Module(options *module.Options) (*module.Module, error) {
 // Objects returns the executable, then the libraries in load order, then the
 // loader, whose private copies of libc's functions must not win a look-up.
 // An object that is loaded twice is there twice. The vDSO is not among them,
-// nor is sonde's agent or a file that cannot be opened.
+// nor is sonde's runtime or a file that cannot be opened.
 func (p *Process) Objects(files *Files) ([]Object, error) {
 	maps, _, err := p.Snapshot(files, Options{})
 	if err != nil {

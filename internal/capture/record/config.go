@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sonde-trace/sonde/internal/capture/agent"
+	"github.com/sonde-trace/sonde/internal/capture/inprocess"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
@@ -45,8 +45,9 @@ type Config struct {
 	Object  string
 	Resolve resolve.Options
 	Modules *module.Options
-	// Agent says what is recorded from inside the Command.
-	Agent agent.Request
+	Engine  Engine
+	// Inside says what else is recorded from inside the Command.
+	Inside inprocess.Request
 
 	// The scope is one of Command, PIDs and All processes. A dry run needs none.
 	Command []string
@@ -95,10 +96,17 @@ func DryRun(c Config) ([]*plan.Plan, error) {
 			return nil, err
 		}
 	}
-	if c.Agent.Wanted() {
-		if err := agent.Check(c.Agent, path, c.Env); err != nil || len(c.Probes) == 0 {
+	if c.inProcess() {
+		e, images, err := c.prepare(pl, path, 0, nil)
+		if err == nil {
+			defer e.Close()
+			return pl.Plans(images), nil
+		}
+		if !c.yieldsToKernel(err) {
 			return nil, err
 		}
+		pl = c.planner(&files)
+		defer pl.Close()
 	}
 	targets, err := c.openProcesses()
 	defer closeProcesses(targets)

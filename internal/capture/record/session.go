@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde-trace/sonde/internal/capture/agent"
 	"github.com/sonde-trace/sonde/internal/capture/attach"
 	"github.com/sonde-trace/sonde/internal/capture/clock"
 	"github.com/sonde-trace/sonde/internal/capture/engine"
+	"github.com/sonde-trace/sonde/internal/capture/inprocess"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
@@ -35,8 +35,8 @@ type Session struct {
 	files    proc.Files
 	planner  *planner.Planner
 	epoch    int64               // [clock.Now] at the sources' time 0
-	agent    *agent.Agent        // nil unless it is wanted
-	follower *procwatch.Follower // nil if there is only the agent
+	inner    *inprocess.Engine   // nil unless it is the engine
+	follower *procwatch.Follower // nil with that one
 	engine   *uprobe.Engine      // nil with no probes, as is armer
 	armer    *attach.Armer
 	child    *launch.Child // nil unless the scope is a command
@@ -80,8 +80,8 @@ func (s *Session) describe() {
 	for _, p := range s.config.Probes {
 		s.info.Probes = append(s.info.Probes, p.Text)
 	}
-	if s.config.Agent.Wanted() {
-		s.info.Probes = append(s.info.Probes, s.config.Agent.String())
+	if s.config.Inside.Wanted() {
+		s.info.Probes = append(s.info.Probes, s.config.Inside.String())
 	}
 }
 
@@ -91,9 +91,12 @@ func (s *Session) open() error {
 	if err != nil {
 		return err
 	}
-	if s.agent != nil && len(c.Probes) == 0 {
-		s.source = s.agent
-		return nil
+	if c.inProcess() {
+		if err := s.openInProcess(path); !c.yieldsToKernel(err) {
+			return err
+		}
+		s.planner.Close()
+		s.planner = c.planner(&s.files)
 	}
 	targets, err := c.openProcesses()
 	defer closeProcesses(targets)
@@ -132,9 +135,6 @@ func (s *Session) open() error {
 		}
 	}
 	s.source = s.follower
-	if s.agent != nil {
-		s.source = &merged{busy: s.agent, quiet: s.source}
-	}
 	if s.engine == nil {
 		return nil
 	}
@@ -155,17 +155,7 @@ func (s *Session) launch() (path string, err error) {
 	if path, err = launch.Find(c.Command[0]); err != nil {
 		return "", err
 	}
-	command := launch.Command{Path: path, Args: c.Command, Env: c.Env}
-	if c.Agent.Wanted() {
-		if s.agent, err = agent.Open(agent.Options{
-			Request: c.Agent, Program: path, Env: c.Env, Epoch: s.epoch + clock.Offset(), Children: !c.NoFollow, Stacks: c.Stacks,
-			History: len(c.Probes) == 0, Batches: c.Batches && len(c.Probes) == 0, Files: &s.files, Modules: c.Modules,
-		}); err != nil {
-			return "", err
-		}
-		command.Env, command.Inherit = s.agent.Launch()
-	}
-	if s.child, err = launch.Start(command); err != nil {
+	if s.child, err = launch.Start(launch.Command{Path: path, Args: c.Command, Env: c.Env}); err != nil {
 		return "", err
 	}
 	s.scope = fmt.Sprintf("%s (pid %d)", c.Command[0], s.child.PID)
@@ -283,8 +273,8 @@ func (s *Session) supervise() {
 
 func (s *Session) stopAfterCommand() {
 	s.stop.Do(func() {
-		if s.agent != nil {
-			s.leftOver, s.futile = s.agent.Outcome()
+		if s.inner != nil {
+			s.leftOver, s.futile = s.inner.Outcome()
 		}
 		if s.follower != nil {
 			s.follower.Ended(s.child.PID)
@@ -306,8 +296,8 @@ func (s *Session) detach() {
 	if s.follower != nil {
 		s.follower.Close()
 	}
-	if s.agent != nil {
-		s.agent.Stop()
+	if s.inner != nil {
+		s.inner.Stop()
 	}
 	s.end.Store(int64(s.now()))
 	if s.engine != nil {
@@ -359,7 +349,7 @@ type Totals struct {
 	Unarmed []string
 	// LeftOver counts the processes that outlived the command.
 	LeftOver int
-	// Futile says why the agent had nothing to record, if it turned out so.
+	// Futile says why --calls had nothing to record, if it turned out so.
 	Futile error
 }
 
@@ -368,6 +358,9 @@ func (s *Session) Totals() Totals {
 	t := Totals{LeftOver: s.leftOver, Futile: s.futile}
 	if s.engine != nil {
 		t.Counters, t.Late, t.Unarmed = s.engine.Counters(), s.armer.Late(), s.armer.Unarmed()
+	}
+	if s.inner != nil {
+		t.Counters, t.Unarmed = s.inner.Counters(), s.inner.Unarmed()
 	}
 	return t
 }
@@ -390,8 +383,8 @@ func (s *Session) Close() {
 	if s.engine != nil {
 		s.engine.Close()
 	}
-	if s.agent != nil {
-		s.agent.Close()
+	if s.inner != nil {
+		s.inner.Close()
 	}
 	s.planner.Close()
 	s.files.Close()

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sonde-trace/sonde/internal/capture/agent"
+	"github.com/sonde-trace/sonde/internal/capture/inprocess"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -69,7 +69,7 @@ func TestMergeIsAStableSort(t *testing.T) {
 func TestRecordingWithNoProbesNeedsNoPrivileges(t *testing.T) {
 	s, err := Open(Config{
 		Command: []string{testprog.Need(t, "sh"), "-c", `/bin/sleep 0.3; exit $STATUS`}, Env: []string{"STATUS=5"},
-		Agent: agent.Request{Loader: true},
+		Inside: inprocess.Request{Loader: true},
 	})
 	if err != nil {
 		t.Fatal(err)

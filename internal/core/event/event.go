@@ -1,5 +1,5 @@
 // Package event is the one model between everything that produces events (the
-// kernel, the agent, files) and everything that consumes them (files, reports,
+// kernel, the runtime, files) and everything that consumes them (files, reports,
 // exports).
 //
 // Mappings, forks, execs and losses are events too, in the same stream and on

@@ -1,7 +1,0 @@
-//go:build !amd64 && !arm64
-
-package agent
-
-const counterName = ""
-
-func readCounter() uint64 { return 0 }

@@ -1,0 +1,7 @@
+//go:build !amd64 && !arm64
+
+package stream
+
+const counterName = ""
+
+func readCounter() uint64 { return 0 }
