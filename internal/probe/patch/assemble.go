@@ -33,10 +33,11 @@ var hookOrder = [...]int{Enter: 0, Probe: 1, InstrumentedEnter: 2, InstrumentedE
 
 func (p *planner) assemble() *Layout {
 	a := assembler{planner: p, Layout: &Layout{machine: p.machine}, islandsOf: map[addr.Linked]addr.Linked{}}
-	const usualSize = 56 // of a site's code
+	const usualSize = 64 // of a site's code
 	a.area.code = make([]byte, HeaderSize, HeaderSize+usualSize*len(p.sites))
 	a.area.fixups, a.changes.fixups = make([]fixup, 0, 3*len(p.sites)), make([]fixup, 0, 2*len(p.sites))
-	a.spans = make([]span, 0, 2*len(p.sites))
+	a.spans, a.labels = make([]span, 0, 2*len(p.sites)), make([]uint32, 0, 4*perInst*len(p.sites))
+	a.changes.code, a.old = make([]byte, 0, 8*len(p.sites)), make([]byte, 0, 8*len(p.sites))
 	for _, n := range p.islands.list {
 		a.islandsOf[n.in.Addr(n.inst)] = n.at
 	}

@@ -120,12 +120,15 @@ func (a amd64) followIndirect(f *Func) {
 	}
 	hasTable := a.pinTables(f, labels, data)
 	var cases []addr.Linked
+	var read addr.Range // A table's end is not known, so reading one also reads those that follow.
 	for _, i := range jumps {
 		switch origin := a.originOf(f, i); {
+		case read.Contains(origin.table) && (origin.table-read.Start)%8 == 0:
+			f.Insts[i].marks |= markSwitch
 		case origin.table != 0:
-			if own := f.pinAddresses(origin.table); len(own) > 0 {
+			if own, end := f.pinAddresses(origin.table); len(own) > 0 {
 				f.Insts[i].marks |= markSwitch
-				cases = append(cases, own...)
+				cases, read = append(cases, own...), addr.Range{Start: origin.table, End: end}
 			}
 		case origin.computed && origin.loadsDistance && hasTable:
 			f.Insts[i].marks |= markSwitch

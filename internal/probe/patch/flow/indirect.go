@@ -71,8 +71,9 @@ func (f *Func) storedLabels() (labels []addr.Linked) {
 	return labels
 }
 
-// pinAddresses pins the entries of a table of addresses, and returns those in the function.
-func (f *Func) pinAddresses(table addr.Linked) (cases []addr.Linked) {
+// pinAddresses pins the entries of a table of addresses, and returns those in the function
+// and where the last of them ends.
+func (f *Func) pinAddresses(table addr.Linked) (cases []addr.Linked, end addr.Linked) {
 	const mostElsewhere = 256 // cases in a row that lie in the function's cold part
 	bin := f.code.ELF
 	for data, elsewhere := bin.At(table), 0; len(data) >= 8 && elsewhere < mostElsewhere; data, table = data[8:], table+8 {
@@ -85,10 +86,10 @@ func (f *Func) pinAddresses(table addr.Linked) (cases []addr.Linked) {
 		}
 		if elsewhere++; f.isInner(target) {
 			f.pin(target)
-			cases, elsewhere = append(cases, target), 0
+			cases, end, elsewhere = append(cases, target), table+8, 0
 		}
 	}
-	return cases
+	return cases, end
 }
 
 // pinDistances pins the entries of a table of distances from base, and reports

@@ -120,6 +120,13 @@ func (f *Func) markPadding() {
 // shortReach is how far a short jump can go.
 const shortReach = 130
 
+var isShortJump = func() (opcodes [256]bool) {
+	for op := range opcodes {
+		opcodes[op] = op == 0xeb || op&0xf0 == 0x70 || op&0xfc == 0xe0
+	}
+	return opcodes
+}()
+
 // findShortJumps finds what looks like a short jump from the code on either side.
 func (f *Func) findShortJumps() {
 	c := f.code
@@ -132,7 +139,7 @@ func (f *Func) findShortJumps() {
 	} {
 		code := c.bytes(r)
 		for i := range len(code) - 1 {
-			if op := code[i]; op == 0xeb || op&0xf0 == 0x70 || op&0xfc == 0xe0 {
+			if isShortJump[code[i]] {
 				from := r.Start + addr.Linked(i)
 				if to := from + 2 + addr.Linked(int8(code[i+1])); f.Contains(to) && to != f.Start {
 					f.shortJumps = append(f.shortJumps, jump{from, to})
