@@ -9,7 +9,9 @@ import (
 // GoroutineID returns the offset of goid in runtime.g. Releases move it, so it
 // is read from the description of that type which the runtime keeps for itself,
 // and which stripping leaves in place.
-func (t *Table) GoroutineID() (offset int64, ok bool) {
+func (t *Table) GoroutineID() (offset int64, ok bool) { return t.goroutineID() }
+
+func (t *Table) findGoroutineID() (offset int64, ok bool) {
 	const maxTries = 16
 	tries := 0
 	// The search leaves out the name's first byte, since zeros are everywhere.

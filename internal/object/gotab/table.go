@@ -48,6 +48,7 @@ type Table struct {
 	funcNames, fileNames       func() string
 	funcData                   func() []byte
 	wrapperID                  func() uint8
+	goroutineID                func() (int64, bool)
 }
 
 // Open finds the table in f. It returns nil and no error if f is not a Go program.
@@ -119,6 +120,7 @@ func openAt(f *elffile.File, at addr.Linked) (*Table, error) {
 	t.fileNames = sync.OnceValue(func() string { return string(data[parts[2]:parts[3]]) })
 	t.unitFiles, t.pcTables, t.funcs = data[parts[1]:parts[2]], data[parts[3]:parts[4]], data[parts[4]:]
 	t.funcData, t.wrapperID = sync.OnceValue(t.findFuncData), sync.OnceValue(t.findWrapperID)
+	t.goroutineID = sync.OnceValues(t.findGoroutineID)
 	if count >= uint64(len(t.funcs)/8) {
 		return nil, fmt.Errorf("it claims %d functions", count)
 	}

@@ -80,8 +80,8 @@ func (r run) passesAnother(last addr.Linked) bool {
 	if r.at.Form != locspec.Entry {
 		from++
 	}
-	i, _ := slices.BinarySearch(r.interior, from)
-	return i < len(r.interior) && r.interior[i] <= last
+	i, _ := slices.BinarySearch(r.interior[:r.sorted], from)
+	return i < r.sorted && r.interior[i] <= last
 }
 
 // settle puts a call's start on an instruction, and rewrites the call to suit.

@@ -56,8 +56,11 @@ type Resolver struct {
 	mu     sync.Mutex
 	finder *locspec.Finder
 	found  map[*spec.Probe]answer
-	// interior holds, sorted, the places of the probes in found that are not entries.
+	// interior holds the places of the probes in found that are not entries. The first few are sorted.
 	interior []addr.Linked
+	sorted   int
+	// searched says, for each object that a probe names, how many of Options.All were looked for.
+	searched map[string]int
 	checked  func() []module.CheckedRange
 
 	definitions   func() map[addr.Linked]elffile.Symbol
@@ -71,7 +74,7 @@ type answer struct {
 
 // New returns a resolver, which reads nothing until it is asked.
 func New(m *module.Module) *Resolver {
-	r := &Resolver{module: m, found: map[*spec.Probe]answer{}}
+	r := &Resolver{module: m, found: map[*spec.Probe]answer{}, searched: map[string]int{}}
 	r.definitions, r.stubsByCallee = sync.OnceValue(r.ownDefinitions), sync.OnceValue(r.ownStubs)
 	return r
 }
@@ -101,7 +104,6 @@ func (r *Resolver) find(p *spec.Probe) (*locspec.Found, error) {
 				r.interior = append(r.interior, at.PC)
 			}
 		}
-		slices.Sort(r.interior)
 	}
 	return a.Found, a.err
 }
@@ -137,10 +139,14 @@ func (r *Resolver) Plan(p *spec.Probe, o Options) (result *plan.Plan, err error)
 		if err != nil {
 			return err
 		}
-		for _, other := range o.All {
+		for _, other := range o.All[min(r.searched[p.Object], len(o.All)):] {
 			if other.Object == p.Object || other.Object == "" || other.Object == "*" || p.Object == "" || p.Object == "*" {
 				_, _ = r.find(other) // Only its places matter here; its own Plan reports its faults.
 			}
+		}
+		if r.searched[p.Object] = len(o.All); r.sorted < len(r.interior) {
+			slices.Sort(r.interior)
+			r.sorted = len(r.interior)
 		}
 		result, err = r.planFound(p, found, o)
 		return err
