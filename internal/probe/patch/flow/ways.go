@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -66,8 +67,8 @@ func (f *Func) findWaysIn() {
 		return
 	}
 	f.pin(f.Start)
-	if f.Go != nil { // Go has no way to name a label of another function.
-		f.pin(f.Go.DeferReturn)
+	if f.Go != nil {
+		f.pinGoEntries()
 	} else {
 		f.pinReferences()
 		f.pinLandingPads()
@@ -77,6 +78,19 @@ func (f *Func) findWaysIn() {
 	f.code.arch.markSequences(f)
 	f.freezeRelocated()
 	f.markPadding()
+}
+
+// pinGoEntries pins the ways into a Go function other than its start.
+func (f *Func) pinGoEntries() {
+	f.pin(f.Go.DeferReturn)
+	if f.Go.TopFrame { // Every goroutine returns to the second instruction of runtime.goexit.
+		f.pin(f.Next(0))
+	}
+	// Only assembly, such as runtime.duffzero, is called in the middle. The wrappers of
+	// system calls are not, which spares most programs the search of all their code.
+	if instruction, _ := f.code.arch.syscall(); f.Go.Asm && !bytes.Contains(f.bytes[:f.End-f.Start], []byte(instruction)) {
+		f.pinReferences()
+	}
 }
 
 func (f *Func) pinReferences() {
