@@ -58,7 +58,7 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 	if err != nil {
 		return err
 	}
-	config.Probes = probes.all
+	config.Probes, config.Resolve.Roles = probes.all, probes.underRoles()
 	f.configure(env, &config, notes.add)
 	if err := f.findProcesses(&config); err != nil {
 		return err
@@ -159,7 +159,7 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 	}
 	w = &watched{w, r.see}
 	if len(r.probes.roles) > 0 {
-		w = &span.Pairer{Roles: r.probes.roles, Armed: r.session.Armed, Note: r.notes.addAndStore, Next: w}
+		w = &span.Pairer{Roles: r.probes.roles, Armed: r.session.Armed, Undecided: r.session.Undecided, Note: r.notes.addAndStore, Next: w}
 	}
 	if r.probes.trigger != 0 {
 		w = &trigger{Writer: w, probe: r.probes.trigger, all: r.probes.all, fire: func(shown string) {

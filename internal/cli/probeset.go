@@ -12,6 +12,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/span"
 	"github.com/sonde-trace/sonde/internal/output/view"
+	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
@@ -21,8 +22,8 @@ type probeSet struct {
 	typed []string      // as the user gave them, a span being one
 	roles map[int]span.Role
 	root  *view.Root // nil without --under
-	// trigger is the number of the probe of --stop-on, or 0.
-	trigger int
+	// These are the numbers of the probes of --under and --stop-on, or 0.
+	rootProbe, trigger int
 }
 
 // probes reads the probes of the arguments and of the files.
@@ -120,6 +121,7 @@ func (s *probeSet) addGiven(given []*spec.Probe) error {
 		} else if p.Name != "" {
 			families[p.Name] = family
 		}
+		family.Conditional = family.Conditional || p.End.Cond != nil
 		for i, end := range []*spec.Probe{p, p.End} {
 			// Several spans may name one free, which must end only one of them.
 			if this := (side{span.Role{Family: family, End: i == 1}, strings.Join(strings.Fields(end.Text), "")}); !armed[this] {
@@ -141,13 +143,27 @@ func (s *probeSet) addRoot(text string, given []*spec.Probe) error {
 		return err
 	}
 	p.Return = true
-	number := s.add(p)
+	s.rootProbe = s.add(p)
 	s.typed = append(s.typed, "--under "+p.Text)
 	s.root = &view.Root{
-		Starts: func(e *event.Event) bool { return e.Schema.Probe == number }, Added: true,
+		Starts: func(e *event.Event) bool { return e.Schema.Probe == s.rootProbe }, Added: true,
 		Silent: slices.ContainsFunc(given, func(o *spec.Probe) bool { return o.End == nil && sameFunction(o, p) }),
 	}
 	return nil
+}
+
+// underRoles says which probes an engine may pass over outside the roots. A span
+// needs all its events to pair them, and the trigger counts anywhere.
+func (s *probeSet) underRoles() map[int]plan.Role {
+	roles := map[int]plan.Role{}
+	for i := 0; i < len(s.all) && s.root != nil; i++ {
+		if _, isSpan := s.roles[i+1]; i+1 == s.rootProbe {
+			roles[i] = plan.Root
+		} else if !isSpan && i+1 != s.trigger {
+			roles[i] = plan.UnderRoot
+		}
+	}
+	return roles
 }
 
 func sameFunction(a, b *spec.Probe) bool {

@@ -56,13 +56,13 @@ func (v *viewOutput) prepare() error {
 }
 
 func (v *viewOutput) open(info *event.Info, count func(*event.Event)) (event.Writer, error) {
-	counted := &watched{v.views.onlyUnfinished(v.env, v.views.view(v.env, stream{v.file}, info)), func(e *event.Event) {
+	counted := &watched{v.views.view(v.env, stream{v.file}, info), func(e *event.Event) {
 		if v.views.Slower == 0 || e.Duration > v.views.Slower {
 			count(e)
 		}
 		v.undecided.see(e, v.views.Slower)
 	}}
-	return view.Select(counted, v.views.selection()), nil
+	return view.Select(v.views.onlyUnfinished(v.env, counted), v.views.selection()), nil
 }
 
 func (v *viewOutput) close() (string, error) {

@@ -139,7 +139,8 @@ func (a *Armer) Start(images []planner.Image, running bool) error {
 }
 
 // ArmPlan arms a plan of the caller's own in a followed process that is waiting,
-// and in its later children. One file must always be given the same plan.
+// and in its later children. One file must always be given the same plan. Its
+// probes ignore --under, since another engine may have the roots.
 func (a *Armer) ArmPlan(pid int32, o *proc.Object, own *plan.Plan) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -154,7 +155,7 @@ func (a *Armer) ArmPlan(pid int32, o *proc.Object, own *plan.Plan) error {
 		a.processes[pid] = p
 	}
 	a.starting, a.failure = true, nil
-	a.attach(p, a.unitFor(unitKey{f, "own"}, func(u *unit) error { u.plan = own; return nil }), false)
+	a.attach(p, a.unitFor(unitKey{f, "own"}, func(u *unit) error { u.plan = own.WithoutRoles(); return nil }), false)
 	a.starting, p.gained = false, false
 	return a.failure
 }

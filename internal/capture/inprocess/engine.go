@@ -83,6 +83,7 @@ func Open(o Options) (*Engine, error) {
 	*im.settings = layout.Settings{
 		Gate: layout.GateClosed, Token: rand.Uint64(), Depth: uint32(min(cmp.Or(o.MaxDepth, layout.MaxDepth), layout.MaxDepth)),
 		Calls: flag(o.Calls), Sites: flag(o.Stacks), Children: flag(o.Children), Filter: flag(o.filters()), Omit: o.Omit,
+		Under: flag(len(o.Planner.Resolve.Roles) > 0),
 	}
 	return &Engine{
 		Reader:  stream.New(im.shared, im.settings, stream.Options{Epoch: o.Epoch, Stacks: o.Stacks, Batches: o.Batches, Loader: o.Loader}),

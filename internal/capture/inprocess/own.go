@@ -40,12 +40,15 @@ func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 		probe, _ := spec.Parse(text) // It is a constant.
 		options := e.options.Planner.Resolve
 		options.All, options.Limits.Str = nil, 4096
+		if len(options.Roles) > 0 {
+			options.Roles = map[int]plan.Role{probe.Index: plan.UnderRoot}
+		}
 		p, err := resolve.New(m).Plan(probe, options)
 		if err != nil {
 			return
 		}
 		for _, c := range p.Calls {
-			if c.Probe = -1; wanted(&c) {
+			if c.Probe, c.Schema.Probe = -1, 0; wanted(&c) {
 				all.Calls = append(all.Calls, c)
 				e.own.add(c.Schema, kind, e.options.MaxDepth)
 			}

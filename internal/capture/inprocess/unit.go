@@ -94,6 +94,9 @@ func (e *Engine) build(u *unit, key unitKey) error {
 	}
 	sites, parts = append(sites, resolvers...), append(parts, whole)
 	u.refusals = fit(f, sites, parts, nil)
+	if slices.ContainsFunc(u.refusals, func(r refusal) bool { return r.start.Role == plan.Root }) {
+		e.image.settings.Under = 0 // The kernel's engine may see that root, but the runtime will not.
+	}
 	for _, p := range parts {
 		if sites, err = e.compile(u, p, sites); err != nil {
 			return err

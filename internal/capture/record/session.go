@@ -365,6 +365,11 @@ func (s *Session) Totals() Totals {
 	return t
 }
 
+// Undecided reports whether any event so far was left out because its condition could not be read.
+func (s *Session) Undecided() bool {
+	return s.engine != nil && s.engine.Counters().Unknown > 0 || s.inner != nil && s.inner.Counters().Unknown > 0
+}
+
 // Wait waits for the command, if there is one.
 func (s *Session) Wait() launch.Status {
 	if s.child == nil {

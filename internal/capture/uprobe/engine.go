@@ -46,6 +46,8 @@ const (
 	// defaultRing holds about half a second of one thread's hits at full rate.
 	defaultRing = 32 << 20
 	noticeRing  = 256 << 10
+	// maxUnder bounds the threads and goroutines that are under a root at once.
+	maxUnder = 1 << 15
 	// maxFiltered bounds the processes that are filtered or muted.
 	maxFiltered = 1 << 16
 )
@@ -59,6 +61,7 @@ type Engine struct {
 	group      func() (*tracepoint.Group, error)
 
 	control, filter *ebpf.Map
+	roots           *ebpf.Map
 	counters        []byte // the control map's value
 	events          *ring
 	notices         notices
@@ -112,6 +115,9 @@ func (e *Engine) open() (err error) {
 	if e.filter, err = newHash("sonde_filter", int(unsafe.Sizeof(bpfgen.FilterKey{})), 1, maxFiltered); err != nil {
 		return err
 	}
+	if e.roots, err = newHash("sonde_roots", stateKeySize, 8, maxUnder); err != nil {
+		return err
+	}
 	if e.notices.ring, err = newRing(noticeRing); err != nil {
 		return err
 	}
@@ -139,7 +145,7 @@ func (e *Engine) Close() error {
 	if group, err := e.group(); err == nil {
 		group.Close()
 	}
-	errs := []error{e.notices.close(), e.notices.waiters.Close(), e.events.close(), e.control.Close(), e.filter.Close()}
+	errs := []error{e.notices.close(), e.notices.waiters.Close(), e.events.close(), e.control.Close(), e.filter.Close(), e.roots.Close()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, p := range e.programs {

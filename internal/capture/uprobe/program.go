@@ -125,7 +125,7 @@ func (p *Program) makeMaps(code *lower.Code, env *bpfgen.Env) error {
 	if err != nil {
 		return err
 	}
-	env.Table, env.Control, env.Filter = table.FD(), e.control.FD(), e.filter.FD()
+	env.Table, env.Control, env.Filter, env.Roots = table.FD(), e.control.FD(), e.filter.FD(), e.roots.FD()
 	env.Scratch, env.Slots = scratch.FD(), int(scratch.MaxEntries())
 	env.Self, env.Namespace, env.FirstSource = os.Getpid(), e.namespace, e.decoder.Register(code, state)
 	return nil

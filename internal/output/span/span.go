@@ -26,6 +26,9 @@ type Family struct {
 	// pair within a thread or goroutine.
 	Key string
 
+	// Conditional says that an end has a condition.
+	Conditional bool
+
 	strings, numbers bool // the kinds of key that it has had
 }
 
@@ -45,6 +48,8 @@ type Pairer struct {
 	Roles map[int]Role
 	// Armed reports whether both ends were probed at a time. Other starts are dropped.
 	Armed func(event.Time) bool
+	// Undecided reports whether any condition could not be read so far, which may have hidden an end.
+	Undecided func() bool
 	// Note takes warnings.
 	Note func(string)
 	Next event.Writer
@@ -279,7 +284,7 @@ func (p *Pairer) abandon(pid int32) error {
 	slices.SortFunc(all, func(a, b *start) int { return cmp.Compare(order(a), order(b)) })
 	for _, open := range all {
 		e := open.event(event.Unwound, p.now)
-		if e.Flags |= event.Hidden | event.Unfinished; open.gaps != p.gaps {
+		if e.Flags |= event.Hidden | event.Unfinished; open.gaps != p.gaps || open.side.Family.Conditional && p.Undecided() {
 			e.Flags |= event.AtMost
 		}
 		if err := p.Next.Write(&e); err != nil {

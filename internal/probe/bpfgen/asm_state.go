@@ -9,16 +9,46 @@ import (
 )
 
 func (a *assembler) key() {
-	key := lower.CellKey.Offset()
 	a.operand(r1, lower.AtA, toOther)
 	a.operand(r2, lower.AtB, toOther)
+	a.setKey()
+	a.do(jump(toNext))
+}
+
+// setKey makes the key of task r1, frame r2 and the step's source.
+func (a *assembler) setKey() {
+	key := lower.CellKey.Offset()
 	a.unless(ifImm(asm.JNE, r1, 0), func() {
 		a.do(load(r1, scratch, lower.CellTID.Offset(), u64), set(r0, math.MinInt64), asm.Or.Reg(r1, r0)) // ThreadBit
 	})
 	a.pointer(r3, scratch, a.RecordAt())
 	a.do(store(scratch, key+lower.KeyTask, r1, u64), store(scratch, key+lower.KeyFrame, r2, u64),
 		load(r0, r3, lower.RecordPID, u32), store(scratch, key+lower.KeyPID, r0, u32),
-		load(r0, current, lower.AtN, u32), store(scratch, key+lower.KeySource, r0, u32), jump(toNext))
+		load(r0, current, lower.AtN, u32), store(scratch, key+lower.KeySource, r0, u32))
+}
+
+// rootsArguments loads the map of roots and the key of task a, for a helper.
+func (a *assembler) rootsArguments(unavailable string) {
+	a.operand(r1, lower.AtA, unavailable)
+	a.do(set(r2, 0))
+	a.setKey()
+	a.pointer(r2, scratch, int(lower.CellKey.Offset()))
+	a.do(asm.LoadMapPtr(r1, a.env.Roots))
+}
+
+func (a *assembler) roots() {
+	a.rootsArguments(toUnavailable)
+	a.do(asm.FnMapLookupElem.Call(), asm.JEq.Imm(r0, 0, toResult), load(r0, r0, 0, u64), jump(toResult))
+}
+
+// setRoots removes a word that is zero, so that the map stays small.
+func (a *assembler) setRoots() {
+	const word = r8
+	a.operand(word, lower.AtB, toOther)
+	a.rootsArguments(toOther)
+	a.unless(ifImm(asm.JNE, word, 0), func() { a.do(asm.FnMapDeleteElem.Call(), jump(toNext)) })
+	a.pointer(r3, scratch, a.StateAt()+lower.StateTime) // No step reads it there.
+	a.do(store(r3, 0, word, u64), set(r4, 0), asm.FnMapUpdateElem.Call(), asm.JEq.Imm(r0, 0, toNext), jump(toOther))
 }
 
 // onKey calls a helper with the state map and the key.

@@ -90,6 +90,7 @@ func (a *assembler) handle(kind lower.StepKind) {
 		lower.StepRead: a.read, lower.StepPages: a.readPages,
 		lower.StepEqual: func() { a.compare(lower.IsFalse, lower.IsTrue) }, lower.StepLess: func() { a.compare(lower.IsTrue, lower.IsFalse) }, lower.StepGlob: a.glob,
 		lower.StepKey: a.key, lower.StepPut: a.put, lower.StepTake: a.take, lower.StepPeek: a.peek, lower.StepDelete: a.remove,
+		lower.StepRoots: a.roots, lower.StepSetRoots: a.setRoots,
 		lower.StepSave: a.save, lower.StepRestore: a.restore,
 		lower.StepEmit: a.emit, lower.StepCount: a.countStep,
 		lower.StepNote: a.note, lower.StepHeader: a.header,

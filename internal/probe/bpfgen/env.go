@@ -19,6 +19,8 @@ type Env struct {
 	Control int
 	// State is a hash from StateKey to Code.StateSize bytes, unless that is zero.
 	State int
+	// Roots is a hash from StateKey to a word, which all programs share.
+	Roots int
 	// Filter is a hash whose keys are FilterKey.
 	Filter int
 	// Sites, unless zero, is a hash from SiteKey to a probe's 32-bit cookie. It makes

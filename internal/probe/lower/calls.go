@@ -52,7 +52,7 @@ func (c *compiler) statelessCall(call *plan.Call) bool {
 		return false
 	}
 	exit, needs := &call.Exits[0], &entryNeeds{fast: true}
-	if call.Guard != nil || call.Filter != nil || exit.Guard != nil || exit.Filter != nil {
+	if call.Role != plan.Free || call.Guard != nil || call.Filter != nil || exit.Guard != nil || exit.Filter != nil {
 		return false
 	}
 	steps, source := len(c.steps), c.source(Source{Call: call, Exit: exit, Stateless: true})
@@ -92,7 +92,9 @@ func (c *compiler) entryValues(call *plan.Call, needs *entryNeeds) {
 // that never returned and must not be paired with this one's exit.
 func (c *compiler) entry(call *plan.Call, source uint32, needs *entryNeeds, done label) {
 	failed, lost, rejected := c.label(), c.label(), c.label()
+	unlessUnder := c.checkRoots(&call.Start)
 	c.key(c.owner(call.Task), c.value(call.Position.Frame), source, lost)
+	unlessUnder(rejected)
 	c.filter(call.Filter, rejected)
 	c.entryValues(call, needs)
 	for n, k := range needs.saved {
@@ -103,7 +105,7 @@ func (c *compiler) entry(call *plan.Call, source uint32, needs *entryNeeds, done
 		c.emit(step{kind: StepSave, a: saved, n: uint32(n)})
 	}
 	c.emit(step{kind: StepPut, a: c.caller(call, call.Position), other: failed})
-	c.write(source, false, done)
+	c.writeEntry(call, source, done)
 	c.bind(failed)
 	c.emit(step{kind: StepDelete, other: lost})
 	c.bind(lost)
@@ -149,6 +151,7 @@ func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *e
 		c.guard(exit.Guard, done)
 		c.exitKey(call, exit, entry, done)
 		c.emit(step{kind: StepTake, a: c.caller(call, exit.Position), other: done})
+		c.leaveRoot(call, exit, entry)
 		c.filter(exit.Filter, rejected)
 		c.shapes(exit.Fetches)
 		c.copyStack()

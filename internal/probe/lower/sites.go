@@ -36,6 +36,7 @@ func (c *compiler) fragment(s *plan.Site, exitOf *entryNeeds, body func(done lab
 func (c *compiler) hit(h *plan.Hit) {
 	source := c.source(Source{Hit: h})
 	c.start(&h.Start, source, func(done label) {
+		c.checkRoots(&h.Start)(done)
 		c.filter(h.Filter, done)
 		c.value(h.Task)
 		c.shapes(h.Fetches)

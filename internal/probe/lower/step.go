@@ -84,6 +84,10 @@ const (
 	StepSave    // saved value n = a
 	StepRestore // dst = saved value n
 
+	// These may overwrite the key. See roots.go.
+	StepRoots    // dst = the word of task a
+	StepSetRoots // the word of task a becomes b; fails if they are unavailable or there is no room
+
 	StepEmit  // writes the record with tag n; fails if the ring is full
 	StepCount // adds one to Counter n
 

@@ -4,6 +4,8 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 )
@@ -50,6 +52,7 @@ type Start struct {
 	Site
 	// Probe is the position of the probe among those that the user gave.
 	Probe  int
+	Role   Role
 	Schema *event.Schema
 	// Origin is the address that the site stands for: the function's entry, when
 	// the site was moved to a cheaper instruction. It is the event's Addr.
@@ -71,6 +74,17 @@ type Restart struct {
 	Passed       Site
 	PassedFrame  *Expr // what Frame was
 }
+
+// Role is the part that a start plays under --under.
+type Role uint8
+
+// The roles.
+const (
+	Free Role = iota
+	Root      // a Call, during which its thread or goroutine is under a root
+	// UnderRoot lets an engine pass over the start when its thread or goroutine is under no root.
+	UnderRoot
+)
 
 // Hit gives one event each time its site is passed.
 type Hit struct {
@@ -159,6 +173,19 @@ type Skip struct {
 
 // Empty reports whether the plan has no probe to arm.
 func (p *Plan) Empty() bool { return len(p.Hits)+len(p.Calls)+len(p.Indirect) == 0 }
+
+// WithoutRoles returns a copy of the plan in which every start is Free.
+func (p *Plan) WithoutRoles() *Plan {
+	free := *p
+	free.Hits, free.Calls = slices.Clone(p.Hits), slices.Clone(p.Calls)
+	for i := range free.Hits {
+		free.Hits[i].Role = Free
+	}
+	for i := range free.Calls {
+		free.Calls[i].Role = Free
+	}
+	return &free
+}
 
 // Add appends everything in another plan for the same file.
 func (p *Plan) Add(other *Plan) {

@@ -8,6 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
+	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
 // longestMove is the most instructions that a site moves past.
@@ -96,7 +97,7 @@ func (r run) settle(planned plan.Call) (plan.Call, error) {
 	for in, drift := range r.steps {
 		cost, why := r.cost(in)
 		refused = cmp.Or(refused, why)
-		if best != nil && (r.at.Form != locspec.Entry || r.options.Stay || best.Cost.Rank != plan.Costly || drift.MayFault) ||
+		if best != nil && (r.at.Form != locspec.Entry || r.stays() || best.Cost.Rank != plan.Costly || drift.MayFault) ||
 			planned.ReturnProbe && !drift.SameStackPointer() || refused != "" && r.at.Form == locspec.Exact {
 			break
 		}
@@ -131,6 +132,14 @@ func rewrite(c plan.Call, drift *Drift, lost *bool) plan.Call {
 		c.Exits[i].Site = exit.Site(c.Exits[i].Site)
 	}
 	return c
+}
+
+// stays reports whether an entry must not move. A root must come before any other
+// probe that names its function.
+func (r run) stays() bool {
+	return r.options.Stay || r.options.Roles[r.probe.Index] == plan.Root && slices.ContainsFunc(r.options.All, func(p *spec.Probe) bool {
+		return p.Index != r.probe.Index && p.Location.Name == r.probe.Location.Name
+	})
 }
 
 func locatable(p plan.Position) bool {

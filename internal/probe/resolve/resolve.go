@@ -44,6 +44,8 @@ type Options struct {
 	// Stay keeps an entry from moving to a cheaper instruction. PastPrologue reads
 	// the values of unoptimized code from its frame. Both are as perf probe does.
 	Stay, PastPrologue bool
+	// Roles is by the probes' Index.
+	Roles map[int]plan.Role
 	// All are the probes of the run. No entry moves past the site of another, so
 	// that events come in the order of the source.
 	All []*spec.Probe

@@ -117,7 +117,7 @@ func (pl *planner) start(at *locspec.Place, values *fetch.Values) plan.Start {
 	pl.note(values.Notes...)
 	schema := at.Schema
 	schema.Fields, schema.Probe = values.Fields, pl.probe.Index+1
-	s := plan.Start{Probe: pl.probe.Index, Schema: &schema, Origin: at.PC}
+	s := plan.Start{Probe: pl.probe.Index, Role: pl.options.Roles[pl.probe.Index], Schema: &schema, Origin: at.PC}
 	s.Fetches, s.Filter = values.Fetches, values.Filter
 	s.Task, _ = pl.task(at.PC)
 	return s

@@ -167,6 +167,11 @@ INLINE struct thread *recording_thread(void)
 INLINE void enter(struct thread *thread, struct frame *new, bool wanted)
 {
 	struct calls *t = &thread->calls;
+	if (unlikely(settings.under) && !thread->roots) {
+		if (!depth_of(read_state(t)))
+			return;
+		wanted = false;
+	}
 	for (;;) {
 		u64 state = read_state(t);
 		struct frame *top = &t->frames[depth_of(state)];

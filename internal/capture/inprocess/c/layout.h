@@ -126,7 +126,8 @@ struct settings {
 	u8 children;
 	u8 filter;
 	u8 omit;
-	u8 unused[26];
+	u8 under;
+	u8 unused[25];
 	u32 pulse;
 };
 _Static_assert(sizeof(struct settings) == 72, "");

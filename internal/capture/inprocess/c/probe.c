@@ -187,6 +187,27 @@ static u64 header_word(struct hit *h, u32 at)
 	return t->name[at != RECORD_COMM];
 }
 
+// A goroutine's word of roots lies among the states, under a source that no program has.
+INLINE struct key roots_key(const struct thread *t, u64 task) { return (struct key){ 1ul << 63, task ^ (u64)t->pid << 40, 0 }; }
+
+INLINE u64 roots_of(const struct thread *t, u64 task)
+{
+	if (!settings.under || !task)
+		return settings.under ? t->roots : 1;
+	const struct state *s = find_state(roots_key(t, task));
+	return s ? s->time : 0;
+}
+
+static bool set_roots(struct thread *t, u64 task, u64 word)
+{
+	if (!settings.under || !task)
+		return t->roots = word, true;
+	struct state *s = word ? add_state(roots_key(t, task)) : find_state(roots_key(t, task));
+	if (s && !(s->time = word))
+		remove_state(s);
+	return s || !word;
+}
+
 #define BINARY(kind, result) \
 	case kind: { \
 		u64 x = a->value + s->ak, y = cell(s->b).value + s->bk; \
@@ -200,7 +221,7 @@ static u64 header_word(struct hit *h, u32 at)
 		break; \
 	}
 
-_Static_assert(STEP_KINDS == 43, "each kind that is not only for watches needs a case in run");
+_Static_assert(STEP_KINDS == 45, "each kind that is not only for watches needs a case in run");
 
 INLINE void run(struct hit *h, u8 *scratch)
 {
@@ -335,6 +356,13 @@ INLINE void run(struct hit *h, u8 *scratch)
 			break;
 		case STEP_RESTORE:
 			cell(s->dst) = (&cell(site->saved_at))[s->n];
+			break;
+		case STEP_ROOTS:
+			cell(s->dst) = a->bad ? unavailable : (struct cell){ roots_of(h->thread, a->value + s->ak), 0 };
+			break;
+		case STEP_SET_ROOTS:
+			if (a->bad || cell(s->b).bad || !set_roots(h->thread, a->value + s->ak, cell(s->b).value + s->bk))
+				next = s->other;
 			break;
 		case STEP_EMIT:
 			if (!emit(h, scratch, s->n, began, cell(CELL_END).value))

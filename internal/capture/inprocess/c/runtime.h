@@ -95,6 +95,7 @@ struct thread {
 	u32 pid, tid;  // as it sees them
 	u32 outer_pid, outer_tid; // as sonde does
 	u64 name[2], named; // for conditions, and when it was read
+	u64 roots;          // as in package lower
 	struct calls calls;
 
 	struct slot *by_id, *by_pointer;

@@ -92,7 +92,7 @@ static struct thread *claim(u32 tid, struct thread *sharer)
 		return NULL;
 	struct thread *t = &kept.threads[index];
 	reset(t);
-	t->rseq = NULL, t->rseq_tried = false, t->calls.state = 0;
+	t->rseq = NULL, t->rseq_tried = false, t->calls.state = t->roots = 0;
 	if (!(t->by_id = add_slot(id_key(tid), t))) {
 		clear_bit(wiped.thread_taken, index);
 		return NULL;

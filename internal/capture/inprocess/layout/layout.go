@@ -55,8 +55,10 @@ type Settings struct {
 	Children uint8
 	Filter   uint8 // instrumented functions are looked up in Object.Verdicts
 	// Omit has the safeguards that a test leaves out, to show that they are needed.
-	Omit   uint8
-	Unused [26]uint8
+	Omit uint8
+	// Under says that only what happens under a root is recorded.
+	Under  uint8
+	Unused [25]uint8
 	// Pulse changes as long as sonde runs.
 	Pulse uint32
 }

@@ -80,6 +80,7 @@ func steps() string {
 		"StepEqual": int(lower.StepEqual), "StepLess": int(lower.StepLess), "StepGlob": int(lower.StepGlob),
 		"StepKey": int(lower.StepKey), "StepPut": int(lower.StepPut), "StepTake": int(lower.StepTake), "StepPeek": int(lower.StepPeek),
 		"StepDelete": int(lower.StepDelete), "StepSave": int(lower.StepSave), "StepRestore": int(lower.StepRestore),
+		"StepRoots": int(lower.StepRoots), "StepSetRoots": int(lower.StepSetRoots),
 		"StepEmit": int(lower.StepEmit), "StepCount": int(lower.StepCount), "StepMin": int(lower.StepMin), "StepMax": int(lower.StepMax),
 		"StepNote": int(lower.StepNote), "StepHeader": int(lower.StepHeader), "PieceNoted": lower.PieceNoted, "NoteSize": lower.NoteSize,
 		"RecordTID": lower.RecordTID, "RecordComm": lower.RecordComm, "CellEnd": cell(lower.CellEnd),
