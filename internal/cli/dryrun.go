@@ -19,7 +19,10 @@ type siteRow struct {
 	Kind string `json:"kind"`
 	placeJSON
 	// Cost is the engine's class, or kernel for a kernel return probe.
-	Cost      string            `json:"cost,omitempty"`
+	Cost string `json:"cost,omitempty"`
+	// Engine is process or kernel, and Why says why the first choice has not got the site.
+	Engine    string            `json:"engine,omitempty"`
+	Why       string            `json:"why,omitempty"`
 	Moved     int64             `json:"moved,omitempty"`
 	Values    map[string]string `json:"values,omitempty"`
 	Condition string            `json:"condition,omitempty"`
@@ -39,7 +42,9 @@ func printPlans(env *env, probes []*spec.Probe, plans []*plan.Plan, asJSON bool)
 	slices.SortStableFunc(rows, func(a, b siteRow) int { return cmp.Compare(a.index, b.index) })
 	var last siteRow
 	for _, row := range rows {
-		row.Probe = probes[row.index].Text
+		if row.Probe = "--calls"; row.index >= 0 {
+			row.Probe = probes[row.index].Text
+		}
 		if !asJSON {
 			if row.Probe != last.Probe || row.Object != last.Object {
 				fmt.Fprintf(env.out, "%s  in %s\n", text.Safe(row.Probe), text.Safe(row.Object))
@@ -63,6 +68,9 @@ func printSiteRow(w io.Writer, row *siteRow) {
 	fmt.Fprintf(w, "    %-8s %s  %s", row.Kind, row.Offset, row.Cost)
 	if row.Moved != 0 {
 		fmt.Fprintf(w, ", moved by %d", row.Moved)
+	}
+	if row.Why != "" {
+		fmt.Fprintf(w, ", in the kernel: %s", text.Safe(row.Why))
 	}
 	fmt.Fprintln(w)
 	for _, name := range row.order {
@@ -97,7 +105,7 @@ func planRows(p *plan.Plan) []siteRow {
 		heading := indirect.Name + ": an indirect function; the implementation that its resolver returns will be probed"
 		for _, site := range indirect.Returns {
 			where := placeJSON{Function: indirect.Name, Object: p.Object, Offset: fmt.Sprintf("%#x", site.At)}
-			rows = append(rows, siteRow{Kind: "resolver", placeJSON: where, Cost: site.Cost.Class, index: indirect.Probe, heading: heading})
+			rows = append(rows, siteRow{Kind: "resolver", placeJSON: where, Cost: site.Cost.Class, Engine: engineOf(&site), index: indirect.Probe, heading: heading})
 			heading = ""
 		}
 	}
@@ -106,6 +114,13 @@ func planRows(p *plan.Plan) []siteRow {
 		rows = append(rows, siteRow{Kind: "skipped", placeJSON: where, Reason: skip.Reason, index: skip.Probe, heading: skip.Function})
 	}
 	return rows
+}
+
+func engineOf(site *plan.Site) string {
+	if site.Cost.Trap {
+		return "kernel"
+	}
+	return "process"
 }
 
 func startRows(start *plan.Start, kind string, arch addr.Arch) []siteRow {
@@ -122,7 +137,7 @@ func startRows(start *plan.Start, kind string, arch addr.Arch) []siteRow {
 
 func newSiteRow(start *plan.Start, site *plan.Site, kind string, arch addr.Arch) siteRow {
 	row := siteRow{Kind: kind, placeJSON: newPlaceJSON(start.Schema), Cost: site.Cost.Class, Values: map[string]string{}, index: start.Probe}
-	row.Offset = fmt.Sprintf("%#x", site.At)
+	row.Offset, row.Engine, row.Why = fmt.Sprintf("%#x", site.At), engineOf(site), site.Cost.Why
 	for i, shape := range site.Fetches {
 		if shape != nil {
 			name := start.Schema.Fields[i].Name

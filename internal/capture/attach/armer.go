@@ -4,6 +4,7 @@ package attach
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -139,8 +140,8 @@ func (a *Armer) Start(images []planner.Image, running bool) error {
 }
 
 // ArmPlan arms a plan of the caller's own in a followed process that is waiting,
-// and in its later children. One file must always be given the same plan. Its
-// probes ignore --under, since another engine may have the roots.
+// and in its later children. It replaces the one that the file had. Its probes
+// ignore --under, since another engine may have the roots.
 func (a *Armer) ArmPlan(pid int32, o *proc.Object, own *plan.Plan) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -155,7 +156,9 @@ func (a *Armer) ArmPlan(pid int32, o *proc.Object, own *plan.Plan) error {
 		a.processes[pid] = p
 	}
 	a.starting, a.failure = true, nil
-	a.attach(p, a.unitFor(unitKey{f, "own"}, func(u *unit) error { u.plan = own.WithoutRoles(); return nil }), false)
+	u := a.unitFor(unitKey{f, fmt.Sprintf("%p", own)}, func(u *unit) error { u.plan = own.WithoutRoles(); return nil })
+	p.detach(func(l *link) bool { return l.file == f && l.plan != nil && l.unit != u })
+	a.attach(p, u, false)
 	a.starting, p.gained = false, false
 	return a.failure
 }

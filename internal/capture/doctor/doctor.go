@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sonde-trace/sonde/internal/capture/inprocess"
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
@@ -36,7 +37,7 @@ type Finding struct {
 
 const (
 	newerKernel = "use Linux 6.1 or later, built with CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and CONFIG_UPROBE_EVENTS"
-	withoutBPF  = "; --calls, --loader and the commands that read files work as it is"
+	withoutBPF  = "; a command can be traced as it is, with jumps"
 )
 
 // Diagnose tries each thing that tracing needs.
@@ -59,6 +60,7 @@ func Diagnose() []Finding {
 		{"mappings", false, checkMappings},
 		{"children", true, checkChildren},
 		{"ptrace", false, checkPtrace},
+		{"jumps", false, checkJumps},
 	} {
 		f := Finding{Check: c.name, Status: Skipped, Detail: "it cannot be tried without the above"}
 		if trial.Programs == nil || !c.needsBPF {
@@ -165,6 +167,13 @@ func checkChildren(t uprobe.Trial) (status Status, detail, remedy string) {
 		cause, remedy = whyRefused("perf_event_open", capSysAdmin, capDACOverride)
 	}
 	return Limited, "under uprobes, new children are armed late: " + cause, remedy
+}
+
+func checkJumps(uprobe.Trial) (status Status, detail, remedy string) {
+	if unsuited, ok := errors.AsType[*inprocess.Unsuited](inprocess.CheckHost()); ok {
+		return Limited, "only the kernel engine works: " + unsuited.Cause, unsuited.Advice
+	}
+	return OK, "a command gets its probes inside the process, with no privileges", ""
 }
 
 func checkPtrace(uprobe.Trial) (status Status, detail, remedy string) {

@@ -27,7 +27,8 @@ type Options struct {
 	// Planner has the probes, for the target plantarget.InProcess. From Launch to
 	// Close only the engine may use it.
 	Planner *planner.Planner
-	Kernel  Kernel
+	// Kernel may be nil.
+	Kernel Kernel
 	// Epoch is CLOCK_MONOTONIC at event time 0, as sonde's time namespace shows it.
 	Epoch int64
 	// Children records the processes that the command starts, too.
@@ -39,8 +40,6 @@ type Options struct {
 	// Omit has bits of layout.Settings.Omit, for tests.
 	Omit uint8
 }
-
-type Kernel interface{}
 
 // Engine is sonde's end of one recording. It is safe for concurrent use, except
 // that Poll and Next belong to one goroutine.
@@ -129,12 +128,16 @@ func (e *Engine) Launch(pid int32) error {
 // Next overwrites ev with the next event, unless there is none up to the time given.
 func (e *Engine) Next(ev *event.Event, upTo event.Time) bool {
 	for e.Reader.Next(ev, upTo) {
-		if !e.own.used.Load() || e.own.convert(ev) {
+		if e.Convert(ev) {
 			return true
 		}
 	}
 	return false
 }
+
+// Convert turns an event of a probe of the engine's own into what the Request has
+// asked for, and reports whether anything remains.
+func (e *Engine) Convert(ev *event.Event) bool { return !e.own.used.Load() || e.own.convert(ev) }
 
 // Outcome returns how many traced processes still run. The error says why nothing
 // could be recorded, if that is so.

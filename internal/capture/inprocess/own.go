@@ -9,16 +9,18 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
-	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
 // Two things that a Request asks for are probes of sonde's own: the look-ups of
 // --loader, and the calls of Go functions, which nest by goroutine and whose stacks move.
 const (
-	lookUpProbe  = "%return($arg2:string, $retval:x64)"
-	goCallsProbe = "*%return()"
+	lookUpProbe = "%return($arg2:string, $retval:x64)"
+	callsProbe  = "*%return()"
 )
+
+// ownProbe is their number among the probes.
+const ownProbe = -1
 
 var dlsymSchema = &event.Schema{Name: "dlsym", Fields: []event.Field{
 	{Name: "symbol", Class: event.String}, {Name: "address", Class: event.Pointer},
@@ -33,7 +35,7 @@ type ownSchemas struct {
 	depths   map[[2]uint64]int // by process and goroutine
 }
 
-// ownProbes returns the plan of those in a file. Their Probe is negative.
+// ownProbes returns the plan of those in a file.
 func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 	all, m := new(plan.Plan), u.file.Module
 	add := func(text string, kind event.Kind, wanted func(*plan.Call) bool) {
@@ -43,12 +45,12 @@ func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 		if len(options.Roles) > 0 {
 			options.Roles = map[int]plan.Role{probe.Index: plan.UnderRoot}
 		}
-		p, err := resolve.New(m).Plan(probe, options)
+		p, err := u.file.Resolver().Plan(probe, options)
 		if err != nil {
 			return
 		}
 		for _, c := range p.Calls {
-			if c.Probe, c.Schema.Probe = -1, 0; wanted(&c) {
+			if c.Probe, c.Schema.Probe = ownProbe, 0; wanted(&c) {
 				all.Calls = append(all.Calls, c)
 				e.own.add(c.Schema, kind, e.options.MaxDepth)
 			}
@@ -61,10 +63,11 @@ func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 		}
 	}
 	if calls && m.GoTable() != nil {
-		add(goCallsProbe, event.Call, func(c *plan.Call) bool {
+		add(callsProbe, event.Call, func(c *plan.Call) bool {
 			_, isGo := m.GoFunc(c.Origin)
 			wanted := isGo && e.options.wants(c.Schema.Function)
 			e.hasFunctions, e.matched = true, e.matched || wanted
+			dropValues(c)
 			return wanted
 		})
 		u.functions += len(all.Calls)
@@ -73,13 +76,21 @@ func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 	return all
 }
 
+// dropValues leaves out the result, which other calls do not have.
+func dropValues(c *plan.Call) {
+	c.Schema.Fields, c.Fetches = nil, nil
+	for i := range c.Exits {
+		c.Exits[i].Fetches = nil
+	}
+}
+
 func (x *ownSchemas) add(schema *event.Schema, kind event.Kind, maxDepth int) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.kinds == nil {
-		x.kinds, x.depths, x.maxDepth = map[*event.Schema]event.Kind{}, map[[2]uint64]int{}, maxDepth
+		x.kinds, x.depths = map[*event.Schema]event.Kind{}, map[[2]uint64]int{}
 	}
-	x.kinds[schema] = kind
+	x.kinds[schema], x.maxDepth = kind, maxDepth
 	x.used.Store(true)
 }
 

@@ -37,6 +37,9 @@ func sitesOf(start *plan.Start, exits []plan.Exit) []addr.Linked {
 	for i := range start.Repeats {
 		sites = append(sites, start.Repeats[i].Linked)
 	}
+	if start.Restart != nil {
+		sites = append(sites, start.Restart.Passed.Linked)
+	}
 	for i := range exits {
 		sites = append(sites, exits[i].Linked)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -25,6 +24,8 @@ type unit struct {
 	file   *planner.File
 	probes []int
 	plan   *plan.Plan // of those, before any refusal
+	// placed is what has jumps, and kernel what has kernel probes instead.
+	placed, kernel *plan.Plan
 	// layout is nil if the file cannot be patched, for the reason in err.
 	layout *patch.Layout
 	err    error
@@ -69,6 +70,7 @@ func (e *Engine) unitFor(o *proc.Object, objects []proc.Object) (*unit, error) {
 	u := e.units[key]
 	if u == nil {
 		u = &unit{file: f, probes: choice.Probes, plan: choice.Plan()}
+		u.kernel = &plan.Plan{Object: u.plan.Object, BuildID: u.plan.BuildID, Arch: u.plan.Arch}
 		u.err, e.units[key] = e.build(u, key), u
 	}
 	return u, nil
@@ -93,10 +95,15 @@ func (e *Engine) build(u *unit, key unitKey) error {
 		return err
 	}
 	sites, parts = append(sites, resolvers...), append(parts, whole)
-	u.refusals = fit(f, sites, parts, nil)
-	if slices.ContainsFunc(u.refusals, func(r refusal) bool { return r.start.Role == plan.Root }) {
-		e.image.settings.Under = 0 // The kernel's engine may see that root, but the runtime will not.
+	for before := -1; before < len(u.kernel.Hits)+len(u.kernel.Calls); { // A kernel probe may be in a jump's way.
+		before = len(u.kernel.Hits) + len(u.kernel.Calls)
+		refusals := fit(f, sites, parts, u.kept())
+		if slices.ContainsFunc(refusals, func(r refusal) bool { return r.start.Role == plan.Root }) {
+			e.image.settings.Under = 0 // The kernel's engine may see that root, but the runtime will not.
+		}
+		u.refusals = append(u.refusals, e.handOver(u, refusals)...)
 	}
+	u.placed = whole.Plan
 	for _, p := range parts {
 		if sites, err = e.compile(u, p, sites); err != nil {
 			return err
@@ -108,7 +115,7 @@ func (e *Engine) build(u *unit, key unitKey) error {
 	if err != nil {
 		return err
 	}
-	placed := f.Calls(wanted, nil, append(sites, instrumented...))
+	placed := f.Calls(wanted, u.kept(), append(sites, instrumented...))
 	for _, r := range placed.Refused {
 		switch r.Hook {
 		case patch.Syscall:
@@ -120,6 +127,12 @@ func (e *Engine) build(u *unit, key unitKey) error {
 		}
 	}
 	u.layout = placed
+	for _, r := range u.refusals {
+		if r.start.Probe == ownProbe && key.calls && m.GoTable() != nil {
+			u.skipped = append(u.skipped, patch.Refusal{Site: patch.Site{At: r.start.Origin}, Reason: r.reason})
+		}
+	}
+	e.handOverCalls(u, sites)
 	return nil
 }
 
@@ -245,16 +258,19 @@ func isTrusted(path string) bool {
 
 // named returns an error for the first refusal of something that the user has named.
 func (e *Engine) named(u *unit) error {
+	advice := "run sonde as root, without --engine process, to give it a kernel probe"
+	if e.options.Kernel != nil {
+		advice = "the kernel cannot probe it either; try its caller, or a line in it"
+	}
 	for _, r := range u.refusals {
 		if probe := r.start.Probe; probe >= 0 && r.part.indirect == nil && !e.options.Planner.Probes[probe].Location.Glob {
-			return e.options.Planner.Probes[probe].Blame(fmt.Errorf("%w in %s: %s\n  as root, use --engine kernel", ErrNoJump, r.name(u.file.Module), r.reason))
+			return e.options.Planner.Probes[probe].Blame(fmt.Errorf("no jump fits safely in %s: %s\n  %s", r.name(u.file.Module), r.reason, advice))
 		}
 	}
 	return nil
 }
 
-// ErrNoJump says that a site can only have a kernel probe.
-var ErrNoJump = errors.New("no jump fits safely")
+const noJump = "no jump fits safely: "
 
 // announce tells the user, once, what a unit leaves out.
 func (e *Engine) announce(u *unit) {
@@ -268,7 +284,7 @@ func (e *Engine) announce(u *unit) {
 	pl.MarkArmed(u.probes)
 	if err := e.named(u); err != nil {
 		cause, _, _ := strings.Cut(err.Error(), "\n")
-		e.Untraced(fmt.Sprintf("%s: %s; as root, use --engine kernel", m.Path(), cause))
+		e.Untraced(fmt.Sprintf("%s is not probed in full: %s", m.Path(), cause))
 	}
 	if len(u.skipped) > 0 {
 		e.Note(noteSkipped(m, u.skipped, u.functions))
@@ -278,7 +294,7 @@ func (e *Engine) announce(u *unit) {
 func (u *unit) skips() (skips []plan.Skip) {
 	for _, r := range u.refusals {
 		if r.start.Probe >= 0 && r.part.indirect == nil {
-			skips = append(skips, plan.Skip{Probe: r.start.Probe, Function: r.name(u.file.Module), Reason: "no jump fits safely: " + r.reason})
+			skips = append(skips, plan.Skip{Probe: r.start.Probe, Function: r.name(u.file.Module), Reason: noJump + r.reason})
 		}
 	}
 	return skips

@@ -237,6 +237,9 @@ func (f *File) AmbiguousSemaphore(p *plan.Plan) addr.Offset {
 // Plan returns the plan of one probe of a [Choice] for the file.
 func (f *File) Plan(probe int) *plan.Plan { return f.plans[probe].plan }
 
+// Resolver returns the one that plans in the file.
+func (f *File) Resolver() *resolve.Resolver { return f.resolver }
+
 // Catches returns the sites where the file's code catches exceptions and panics.
 func (pl *Planner) Catches(f *File) *plan.Plan { return f.resolver.Catches(pl.Resolve.Target) }
 

@@ -272,6 +272,14 @@ func (f *Follower) Changes() []Change {
 	return changes
 }
 
+// Follows reports whether a process is followed.
+func (f *Follower) Follows(pid int32) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.drain()
+	return f.processes[pid] != nil
+}
+
 // Count returns how many followed processes are alive.
 func (f *Follower) Count() int {
 	f.mu.Lock()

@@ -18,6 +18,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -82,6 +83,10 @@ func (c *Config) planner(files *proc.Files) *planner.Planner {
 	return &planner.Planner{Probes: c.Probes, Object: c.Object, Resolve: c.Resolve, Modules: c.Modules, Files: files, Note: c.Note}
 }
 
+func (c *Config) uprobeOptions(epoch int64) uprobe.Options {
+	return uprobe.Options{Epoch: epoch, Stacks: c.Stacks, Follow: !c.All, NoChildren: c.NoFollow}
+}
+
 // DryRun returns the plans that a recording would start with. It runs nothing,
 // and needs only to be able to read the files.
 func DryRun(c Config) ([]*plan.Plan, error) {
@@ -97,10 +102,10 @@ func DryRun(c Config) ([]*plan.Plan, error) {
 		}
 	}
 	if c.inProcess() {
-		e, images, err := c.prepare(pl, path, 0, nil)
+		e, images, err := c.prepare(pl, path, 0, &fallback{config: &c})
 		if err == nil {
 			defer e.Close()
-			return pl.Plans(images), nil
+			return e.Plans(images[0]), nil
 		}
 		if !c.yieldsToKernel(err) {
 			return nil, err

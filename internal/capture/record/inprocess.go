@@ -35,7 +35,7 @@ func hasPrivileges() bool {
 
 // inProcess reports whether the in-process engine is the first choice. It pauses at each exec and dlopen.
 func (c *Config) inProcess() bool {
-	return len(c.Command) > 0 && (c.Inside.Wanted() || c.Engine == EngineProcess || c.Engine != EngineKernel && c.Hold != HoldNever && !hasPrivileges())
+	return len(c.Command) > 0 && (c.Inside.Wanted() || c.Engine == EngineProcess || c.Engine != EngineKernel && c.Hold != HoldNever)
 }
 
 // yieldsToKernel reports whether the kernel's engine takes over after an error of
@@ -83,7 +83,8 @@ func (c *Config) prepare(pl *planner.Planner, path string, epoch int64, kernel i
 // openInProcess arms the command's process, which has yet to run the file at path.
 func (s *Session) openInProcess(path string) error {
 	c := &s.config
-	e, _, err := c.prepare(s.planner, path, s.epoch, nil)
+	kernel := &fallback{config: c, files: &s.files, epoch: s.epoch}
+	e, _, err := c.prepare(s.planner, path, s.epoch, kernel)
 	if err != nil {
 		return err
 	}
@@ -94,6 +95,7 @@ func (s *Session) openInProcess(path string) error {
 		e.Close()
 		return err
 	}
-	s.inner, s.source = e, e
+	kernel.convert = e.Convert
+	s.inner, s.fallback, s.source = e, kernel, &merged{busy: e, quiet: kernel}
 	return nil
 }

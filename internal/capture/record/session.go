@@ -36,7 +36,8 @@ type Session struct {
 	planner  *planner.Planner
 	epoch    int64               // [clock.Now] at the sources' time 0
 	inner    *inprocess.Engine   // nil unless it is the engine
-	follower *procwatch.Follower // nil with that one
+	fallback *fallback           // nil without it
+	follower *procwatch.Follower // nil with it
 	engine   *uprobe.Engine      // nil with no probes, as is armer
 	armer    *attach.Armer
 	child    *launch.Child // nil unless the scope is a command
@@ -110,9 +111,7 @@ func (s *Session) open() error {
 	followed := sync.OnceValues(func() (snapshots, error) { return s.follow(targets) })
 	opening.Go(func() { _, errs[2] = followed() })
 	if len(c.Probes) > 0 {
-		opening.Go(func() {
-			s.engine, errs[1] = uprobe.Open(uprobe.Options{Epoch: s.epoch, Stacks: c.Stacks, Follow: !c.All, NoChildren: c.NoFollow})
-		})
+		opening.Go(func() { s.engine, errs[1] = uprobe.Open(c.uprobeOptions(s.epoch)) })
 		images, errs[0] = c.check(s.planner, path, targets, func(p *proc.Process) ([]proc.Object, error) {
 			found, err := followed()
 			if err != nil {
@@ -298,6 +297,7 @@ func (s *Session) detach() {
 	}
 	if s.inner != nil {
 		s.inner.Stop()
+		s.fallback.stop()
 	}
 	s.end.Store(int64(s.now()))
 	if s.engine != nil {
@@ -361,6 +361,7 @@ func (s *Session) Totals() Totals {
 	}
 	if s.inner != nil {
 		t.Counters, t.Unarmed = s.inner.Counters(), s.inner.Unarmed()
+		s.fallback.addTotals(&t)
 	}
 	return t
 }
@@ -390,6 +391,7 @@ func (s *Session) Close() {
 	}
 	if s.inner != nil {
 		s.inner.Close()
+		s.fallback.close()
 	}
 	s.planner.Close()
 	s.files.Close()

@@ -22,6 +22,8 @@ type Cost struct {
 	Rank  Rank
 	// Trap says that the site is a breakpoint, which is fatal in a copy of the code.
 	Trap bool
+	// Why, unless empty, says why a cheaper engine has left the site to this one.
+	Why string
 }
 
 // Rank orders the costs of one engine.

@@ -49,6 +49,8 @@ type Options struct {
 	// All are the probes of the run. No entry moves past the site of another, so
 	// that events come in the order of the source.
 	All []*spec.Probe
+	// Only, unless nil, chooses among the places by their addresses.
+	Only func(addr.Linked) bool
 }
 
 // Resolver plans probes for one module. It is safe for concurrent use.
@@ -198,6 +200,9 @@ func (r *Resolver) planFound(p *spec.Probe, found *locspec.Found, o Options) (*p
 	inlined := 0
 	for i := range found.Places {
 		at := &found.Places[i]
+		if o.Only != nil && !o.Only(at.PC) {
+			continue
+		}
 		err := pl.add(at)
 		refused, skippable := errors.AsType[refusal](err)
 		switch {
