@@ -180,7 +180,7 @@ func (c *calls) enter(call *openCall, now event.Time) {
 // leave makes the call that an exit belongs to the current one, and ends what
 // it had called.
 func (c *calls) leave(id taskID, frame int64, s *source, exit lower.Record) {
-	if c.current = nil; c.leaveIn(c.task(id), frame, s, exit) || s.Stateless || s.Call.Task != nil {
+	if c.current = nil; c.leaveIn(c.task(id), frame, s, exit) || s.Call.ReturnProbe || s.Call.Task != nil {
 		return
 	}
 	// A coroutine has taken the call to this thread from another.

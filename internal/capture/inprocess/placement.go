@@ -65,6 +65,25 @@ func (p *part) withdraw(refused map[addr.Linked]string) (out []refusal) {
 	return out
 }
 
+// markOwnExits finds the calls that end only by their function's own returns. The
+// jumps are in place before any code runs, so none of these can have begun unseen.
+func (p *part) markOwnExits(m *module.Module) {
+	ends := map[addr.Linked]int{}
+	for i := range p.Calls {
+		for _, exit := range p.Calls[i].Exits {
+			ends[exit.Linked]++
+		}
+	}
+	p.Calls = slices.Clone(p.Calls)
+	for i := range p.Calls {
+		c := &p.Calls[i]
+		s, _ := m.SymbolFor(c.Origin)
+		c.OwnExits = s.Addr == c.Origin && c.Linked == c.Origin && !c.Reenters && !slices.ContainsFunc(c.Exits, func(e plan.Exit) bool {
+			return e.Resumed || e.Jump || ends[e.Linked] > 1 || uint64(e.Linked-s.Addr) >= s.Size
+		})
+	}
+}
+
 // instructions returns a site for each instruction of a part.
 func (p *part) instructions() (sites []patch.Site) {
 	var all []addr.Linked

@@ -89,7 +89,7 @@ func commonSite(code *lower.Code) (site layout.Site, stores []uint16) {
 	if l.Calls {
 		site.Flags |= layout.SiteCalls
 	}
-	const overrun, vectors = 16, 512 // A copy goes by whole words.
+	const overrun, vectors = 16, 8 * layout.Words // A copy goes by whole words.
 	site.Stores, site.Saved = uint16(len(stores)), uint16(code.Saved)
 	site.SavedAt = uint32(code.Cells * lower.CellSize)
 	site.BodyAt = site.SavedAt + uint32((code.Saved+1)*lower.CellSize+l.Body)

@@ -138,6 +138,7 @@ func (e *Engine) build(u *unit, key unitKey) error {
 
 // compile puts a part into the tables, and appends its sites.
 func (e *Engine) compile(u *unit, p *part, sites []patch.Site) ([]patch.Site, error) {
+	p.markOwnExits(u.file.Module)
 	code, err := lower.Compile(p.Plan, e.options.Stacks)
 	if err == nil {
 		p.program, err = e.image.install(code, e.Register(code))

@@ -44,35 +44,42 @@ func (c *compiler) call(call *plan.Call) {
 	c.start(&call.Start, source, func(done label) { c.entry(call, source, needs, done) })
 }
 
-// statelessCall compiles a fast call whose exit needs nothing from its entry,
-// and reports whether it was one. The kernel's return probe fires only after
-// an entry, so the program need not keep track.
+// statelessCall compiles a call whose exits need nothing from its entry, and reports
+// whether it was one. The program need not keep track if an exit can only follow an
+// entry, as the kernel's return probe does.
 func (c *compiler) statelessCall(call *plan.Call) bool {
-	if !call.ReturnProbe || len(call.Exits) != 1 || len(call.Repeats) > 0 || call.Restart != nil || call.Task != nil {
+	decides := func(e plan.Exit) bool { return e.Guard != nil || e.Filter != nil }
+	if !call.ReturnProbe && !call.OwnExits || len(call.Repeats) > 0 || call.Restart != nil || call.Task != nil ||
+		call.Role != plan.Free || call.Guard != nil || call.Filter != nil || slices.ContainsFunc(call.Exits, decides) {
 		return false
 	}
-	exit, needs := &call.Exits[0], &entryNeeds{fast: true}
-	if call.Role != plan.Free || call.Guard != nil || call.Filter != nil || exit.Guard != nil || exit.Filter != nil {
-		return false
+	steps, sources, needs := len(c.steps), len(c.code.Sources), &entryNeeds{fast: call.ReturnProbe}
+	exits := make([]fragment, len(call.Exits))
+	for i := range call.Exits {
+		exit := &call.Exits[i]
+		source := c.source(Source{Call: call, Exit: exit, Stateless: true})
+		exits[i] = c.fragment(&exit.Site, needs, func(done label) {
+			c.cover(exit.Position.Frame)
+			c.shapes(exit.Fetches)
+			c.copyStack()
+			c.write(source, false, done)
+			c.count(Lost)
+			c.count(Gaps)
+		})
 	}
-	steps, source := len(c.steps), c.source(Source{Call: call, Exit: exit, Stateless: true})
-	f := c.fragment(&exit.Site, needs, func(done label) {
-		c.cover(exit.Position.Frame)
-		c.shapes(exit.Fetches)
-		c.copyStack()
-		c.write(source, false, done)
-		c.count(Lost)
-		c.count(Gaps)
-	})
 	if len(needs.saved) > 0 {
-		c.steps, c.code.Sources = c.steps[:steps], c.code.Sources[:source]
+		c.steps, c.code.Sources = c.steps[:steps], c.code.Sources[:sources]
 		return false
 	}
-	p := c.instruction(exit.At, true)
-	p.exits = append(p.exits, compiledSite{fragment: f, start: &call.Start})
-	source = c.source(Source{Call: call, Stateless: true})
+	for i, f := range exits {
+		p := c.instruction(call.Exits[i].At, call.ReturnProbe)
+		p.exits = append(p.exits, compiledSite{fragment: f, start: &call.Start})
+	}
+	source := c.source(Source{Call: call, Stateless: true})
 	c.start(&call.Start, source, func(done label) {
-		c.cover(call.Position.Frame)
+		if c.cover(call.Position.Frame); !call.ReturnProbe {
+			c.cover(call.Position.Caller)
+		}
 		c.entryValues(call, needs)
 		c.write(source, false, done)
 		c.count(Missed)

@@ -111,6 +111,9 @@ type Call struct {
 	// is then as at the function's entry, and the one exit has Start's address and
 	// is read just after the return, with a Position that allows for that.
 	ReturnProbe bool
+	// OwnExits says that every pass of an exit follows one of the Start, and that no
+	// other call ends there, so that the Frame is enough to pair them.
+	OwnExits bool
 	// Reenters says that tail calls can lead to the function again. An entry at the
 	// Position of an open call then nests in it, and one exit ends them all.
 	Reenters bool

@@ -71,6 +71,7 @@
 #define WORD_FLAGS 33
 #define WORD_THREAD_POINTER 34
 #define WORD_VECTORS 64
+#define WORDS 128
 
 #ifndef __ASSEMBLER__
 

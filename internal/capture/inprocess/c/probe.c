@@ -25,16 +25,9 @@ struct hit {
 #define cell(offset) (*(struct cell *)(scratch + (offset)))
 
 // The scratch space starts with the cells. Room for the head of a record lies before its body.
-enum { MARK = 0x736f6e6465, IDLE = 1 << 20, LONGEST_STACK = 8 << 20 };
+enum { MARK = 0x736f6e6465, IDLE = 1 << 20, PREFETCH_WORDS = 48, LONGEST_STACK = 8 << 20 };
 
 INLINE u64 time_of(struct hit *h) { return h->time ? h->time : (h->time = next_time(h->thread)); }
-
-INLINE u64 *vectors_of(const struct site *site, u8 *scratch) { return (u64 *)(scratch + site->scratch) - 64; }
-
-INLINE u64 word_at(const struct hit *h, u8 *scratch, u32 n)
-{
-	return likely(n < WORD_VECTORS) ? h->word[n] : vectors_of(h->site, scratch)[n - WORD_VECTORS];
-}
 
 // Copies part of one page. The runtime itself stands on the page below the stack pointer.
 INLINE bool read_page(const struct hit *h, u8 *into, u64 from, u64 size)
@@ -107,7 +100,7 @@ INLINE bool emit(struct hit *h, u8 *scratch, u32 tag, u64 began, u32 end)
 	const struct site *site = h->site;
 	struct recorder *r = h->recorder;
 	const u16 *stores = (const u16 *)(site + 1) + 2 * site->loads;
-	const u64 *body = (const u64 *)(scratch + site->body_at);
+	const u64 *body = (const u64 *)(scratch + site->body_at), *word = h->word;
 	u32 head = (site->flags & SITE_CALLS ? 5 : 3) + site->stores, words = head + end / 8, count = r->out.count;
 	u64 time = time_of(h), idle = time - r->time;
 	bool direct = (int)(r->stop - count - words) >= 0 && idle < IDLE;
@@ -116,12 +109,14 @@ INLINE bool emit(struct hit *h, u8 *scratch, u32 tag, u64 began, u32 end)
 	start[0] = time << 8 | TAG_RECORD, start[1] = (u64)(words - 2) << 32 | tag, start[2] = h->word[PC];
 	if (site->flags & SITE_CALLS)
 		*at++ = began, *at++ = *(const volatile u64 *)&shared.control.gaps;
-	for (u32 i = 0, n = site->stores; i < n; i++)
-		*at++ = word_at(h, scratch, stores[i]);
+	for (const u16 *n = stores, *last = n + site->stores; n != last; n++)
+		*at++ = word[*n];
 	if (unlikely(!direct))
 		return write_record(h->thread, r, start, words);
-	for (u32 i = 0; i < end / 8; i++)
-		at[i] = body[i];
+	__builtin_prefetch(start + PREFETCH_WORDS, 1);
+	__builtin_prefetch(start + PREFETCH_WORDS + 8, 1);
+	for (const u64 *last = at + end / 8; at != last;)
+		*at++ = *body++;
 	r->out.count = count + words;
 	store(r->out.stream->count, count + words);
 	return true;
@@ -428,20 +423,22 @@ static RARE struct recorder *prepare(struct thread *t, const struct site *site, 
 }
 
 // The C libraries put the thread pointer of any thread but the first just above its stack.
-static RARE void fill_rare(struct hit *h, u64 *word, u8 *scratch)
+// It returns the words, which move to the scratch space if they need room for vectors.
+static RARE const u64 *fill_rare(struct thread *t, const struct site *site, u64 *word, u8 *scratch)
 {
-	u32 flags = h->site->flags;
-	if (flags & SITE_TIME)
-		cell(CELL_TIME).value = time_of(h);
-	if (flags & SITE_VECTORS)
-		save_vectors(vectors_of(h->site, scratch));
+	u32 flags = site->flags;
 	if (flags & SITE_FLAGS)
 		word[WORD_FLAGS] = flags_of(word);
 	if (flags & SITE_THREAD) {
 		u64 pointer = thread_pointer(), room = min(pointer - word[SP], kept.first_stack - word[SP]);
-		cell(CELL_TID).value = h->thread->outer_tid, cell(CELL_THREAD_POINTER).value = word[WORD_THREAD_POINTER] = pointer;
+		cell(CELL_TID).value = t->outer_tid, cell(CELL_THREAD_POINTER).value = word[WORD_THREAD_POINTER] = pointer;
 		cell(CELL_STACK_ROOM).value = room <= LONGEST_STACK ? room : FOREIGN_STACK;
 	}
+	if (!(flags & SITE_VECTORS))
+		return word;
+	u64 *all = (u64 *)(scratch + site->scratch) - WORDS;
+	save_vectors(all + WORD_VECTORS);
+	return memcpy(all, word, 8 * (WORD_THREAD_POINTER + 1));
 }
 
 static RARE void miss(void)
@@ -472,11 +469,13 @@ void probe_hook(u64 *word, u32 cookie)
 	struct hit h;
 	h.word = word, h.site = site, h.thread = t, h.recorder = r, h.time = 0;
 	u8 *scratch = r->scratch;
-	if (site->flags & ~SITE_CALLS)
-		fill_rare(&h, word, scratch);
-	const u16 *loads = (const u16 *)(site + 1);
-	for (u32 i = 0, n = site->loads; i < n; i++)
-		cell(loads[2 * i + 1]).value = word_at(&h, scratch, loads[2 * i]);
+	if (unlikely(site->flags & ~SITE_CALLS)) {
+		h.word = fill_rare(t, site, word, scratch);
+		if (site->flags & SITE_TIME)
+			cell(CELL_TIME).value = time_of(&h);
+	}
+	for (const u16 *n = (const u16 *)(site + 1), *last = n + 2 * site->loads; n != last; n += 2)
+		cell(n[1]).value = h.word[n[0]];
 	run(&h, scratch);
 
 	signal_fence();

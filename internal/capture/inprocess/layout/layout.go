@@ -100,6 +100,7 @@ const (
 	WordFlags         = 33
 	WordThreadPointer = 34
 	WordVectors       = 64 // two words for each register
+	Words             = WordVectors + 2*32
 )
 
 // The cookies at the exits of functions, for --calls.
