@@ -18,7 +18,7 @@ type doctorCmd struct {
 	JSON bool `name:"json" help:"Print one JSON object a line."`
 }
 
-// run fails if nothing can be traced.
+// run fails if the kernel engine cannot work.
 func (c *doctorCmd) run(env *env) error {
 	var outcome error
 	for _, f := range doctor.Diagnose() {

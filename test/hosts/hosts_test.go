@@ -87,7 +87,10 @@ func TestLacks(t *testing.T) {
 			if f.Status != tt.status || !strings.Contains(f.Detail, tt.detail) || !strings.Contains(f.Remedy, tt.remedy) || failed != (r.Status == 1) {
 				t.Errorf("doctor: status %d with %+v\nwant %+v", r.Status, f, tt)
 			}
-			r = h.sonde(tt.setting, "trace", "work(n, own)", "--", "./prog")
+			if r = h.sonde(tt.setting, "trace", "work(n, own)", "--", "./prog"); strings.Contains(r.Stdout, traced) == (tt.name == "no /proc" || tt.name == "no pidfd") {
+				t.Errorf("trace with the default engine: %+v", r)
+			}
+			r = h.sonde(tt.setting, "trace", "--engine=kernel", "work(n, own)", "--", "./prog")
 			if !strings.Contains(r.Stdout+r.Stderr, tt.trace) || failed && (r.Status != 125 || r.Stdout != "") {
 				t.Errorf("trace: status %d, want %q in\n%s%s", r.Status, tt.trace, r.Stdout, r.Stderr)
 			}

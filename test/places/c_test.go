@@ -106,7 +106,7 @@ int main(void) {
 	for probe, want := range map[string]string{
 		"cheap($arg1)": "emulated", "clobbers()": "emulated", "clobbers($arg1)": "stepped", "loads()": "stepped", "shared()": "stepped",
 	} {
-		if rows := testprog.JSONLines[row](t, dir.Must(testprog.Sonde(t), "trace", "--dry-run", "--json", probe, "--", program)); len(rows) != 1 || rows[0].Cost != want {
+		if rows := testprog.JSONLines[row](t, dir.Must(testprog.Sonde(t), "trace", "--engine=kernel", "--dry-run", "--json", probe, "--", program)); len(rows) != 1 || rows[0].Cost != want {
 			t.Errorf("%s has the sites %+v, want one that is %s", probe, rows, want)
 		}
 	}
@@ -141,7 +141,7 @@ FUNCTION(first) call cheap; ret; END(first)
 	program := dir.Build("prog", "gcc main.c a.S")
 	for tunables, want := range map[string]string{"": "emulated", "glibc.cpu.hwcaps=SHSTK": "stepped"} {
 		plan := func(probe string) testprog.Result {
-			return dir.Run("env", "GLIBC_TUNABLES="+tunables, testprog.Sonde(t), "trace", "--dry-run", "--json", probe, "--", program)
+			return dir.Run("env", "GLIBC_TUNABLES="+tunables, testprog.Sonde(t), "trace", "--engine=kernel", "--dry-run", "--json", probe, "--", program)
 		}
 		if rows := testprog.JSONLines[row](t, plan("later()").Stdout); len(rows) != 1 || rows[0].Cost != want {
 			t.Errorf("with %q the sites are %+v, want one that is %s", tunables, rows, want)

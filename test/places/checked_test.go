@@ -12,7 +12,7 @@ import (
 // words given, or accepted if there are none.
 func dryRun(t *testing.T, dir *testprog.Dir, setting, probe, words string, command ...string) {
 	t.Helper()
-	cmd := dir.Command(testprog.Sonde(t), append([]string{"trace", "--dry-run", probe, "--"}, command...)...)
+	cmd := dir.Command(testprog.Sonde(t), append([]string{"trace", "--engine=kernel", "--dry-run", probe, "--"}, command...)...)
 	cmd.Env = append(cmd.Environ(), setting)
 	if r := testprog.Finish(t, cmd); (r.Status == 0) != (words == "") || !strings.Contains(r.Stderr, words) {
 		t.Errorf("%s %s on %q: status %d, want %q in:\n%s", setting, probe, command, r.Status, words, r.Stderr)

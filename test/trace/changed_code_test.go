@@ -24,7 +24,7 @@ int main(void) { step("ready"); return outer(1) != 4; }`, "-O2")
 		b.expect(sonde.Finish(), "inner(2) outer(1)")
 		testprog.Contains(t, other.Finish().Stderr, "1 event, 0 lost")
 	}
-	testprog.Contains(t, b.Must(b.sonde, "trace", "-s", "--fast-returns", "outer%return", "step", "--", "./prog"),
+	testprog.Contains(t, b.Must(b.sonde, "trace", "--engine=kernel", "-s", "--fast-returns", "outer%return", "step", "--", "./prog"),
 		"<stack ends early: a return probe has replaced the caller's address>")
 }
 

@@ -2,6 +2,7 @@ package trace_test
 
 import (
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -22,11 +23,21 @@ func newCopier(t *testing.T) *bench {
 func TestCopiedBreakpointsAreTakenOut(t *testing.T) {
 	b := newCopier(t)
 	for how, status := range map[string]int{"back": 0, "remap": 0, "elsewhere": 0, "trap": 133} {
-		r := b.trace("once%return(n)", "twice(n)", "--", "./prog", how)
+		r := b.trace("--engine=kernel", "once%return(n)", "twice(n)", "--", "./prog", how)
 		if got := calls(b.events()); got != "once(1)" || r.Stdout != "6\n" || r.Status != status {
 			t.Errorf("%s: status %d with calls %q and output %q\n%s", how, r.Status, got, r.Stdout, r.Stderr)
 		}
 		testprog.Contains(t, r.Stderr, copyWarning)
+	}
+}
+
+func TestCopiedJumpsLeadNowhereWrong(t *testing.T) {
+	b := newCopier(t)
+	for how, want := range map[string]string{"back": "once(1) once(2) twice(3)", "remap": "once(1) once(2) twice(3)", "elsewhere": "once(1) (<nil>)"} {
+		r := b.trace("--engine=process", "once%return(n)", "twice(n)", "--", "./prog", how)
+		if got := calls(b.events()); got != want || r.Stdout != "6\n" || r.Status != 0 || strings.Contains(r.Stderr, "runs a copy") != (how == "elsewhere") {
+			t.Errorf("%s: status %d with calls %q and output %q\n%s", how, r.Status, got, r.Stdout, r.Stderr)
+		}
 	}
 }
 

@@ -169,7 +169,7 @@ func TestDryRunNeedsNoPrivileges(t *testing.T) {
 	unprivileged := []string{"--reuid=65534", "--regid=65534", "--clear-groups", "./sonde", "trace"}
 	testprog.Contains(t, b.Must("setpriv", append(unprivileged, "--dry-run", "work(n)", "libc:getpid", "--", "./prog")...), "work", "getpid")
 	testprog.Contains(t, b.Must("setpriv", append(unprivileged, "--dry-run", "-x", "prog", "work(n)")...), "work")
-	r := b.Run("setpriv", append(unprivileged, "work(n)", "--", "./prog")...)
+	r := b.Run("setpriv", append(unprivileged, "--engine=kernel", "work(n)", "--", "./prog")...)
 	testprog.Contains(t, r.Stderr, "sudo")
 	if _, err := os.Stat(b.Join("ran")); err == nil || r.Status != 125 {
 		t.Errorf("status %d, and the command's file: %v", r.Status, err)

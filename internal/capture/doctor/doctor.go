@@ -23,7 +23,7 @@ type Status string
 const (
 	OK      Status = "ok"
 	Limited Status = "limited" // probes work, with the limit that Detail gives
-	Failed  Status = "failed"  // no probe can be set
+	Failed  Status = "failed"  // no kernel probe can be set
 	Skipped Status = "skipped" // an earlier check failed
 )
 

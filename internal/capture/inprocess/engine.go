@@ -37,8 +37,6 @@ type Options struct {
 	Stacks bool
 	// Batches allows events of the kind [event.Batch].
 	Batches bool
-	// Omit has bits of layout.Settings.Omit, for tests.
-	Omit uint8
 }
 
 // Engine is sonde's end of one recording. It is safe for concurrent use, except
@@ -63,6 +61,7 @@ type Engine struct {
 	starting    map[*stream.Life][]*stream.Object
 	loading     map[uint32]*loading // by message
 	unraised    map[semaphores]*loading
+	copies      map[*stream.Object]string // the warnings about those that have been copied
 	// For --calls: whether any file so far has had functions, and whether one was wanted.
 	hasFunctions, matched bool
 }
@@ -88,7 +87,7 @@ func Open(o Options) (*Engine, error) {
 		Reader:  stream.New(im.shared, im.settings, stream.Options{Epoch: o.Epoch, Stacks: o.Stacks, Batches: o.Batches, Loader: o.Loader}),
 		options: o, image: im, self: newSelf(),
 		units: map[unitKey]*unit{}, resolvers: map[uint32]*resolver{}, implemented: map[armedImplementation]bool{}, predicted: map[string][]proc.Object{},
-		starting: map[*stream.Life][]*stream.Object{}, loading: map[uint32]*loading{}, unraised: map[semaphores]*loading{},
+		copies: map[*stream.Object]string{}, starting: map[*stream.Life][]*stream.Object{}, loading: map[uint32]*loading{}, unraised: map[semaphores]*loading{},
 	}, nil
 }
 
@@ -165,6 +164,9 @@ func (e *Engine) Unarmed() []string {
 // Stop ends the recording, and returns when no hit is recorded any more. The
 // program runs on, and what it has written so far can still be read.
 func (e *Engine) Stop() {
+	e.mu.Lock()
+	e.noteCopies()
+	e.mu.Unlock()
 	if e.Reader.Stop(); e.served != nil {
 		<-e.served
 	}

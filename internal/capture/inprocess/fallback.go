@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
@@ -49,8 +50,16 @@ func (e *Engine) handOver(u *unit, refusals []refusal) (rest []refusal) {
 		}
 		o := e.kernelOptions()
 		o.Only = func(at addr.Linked) bool { return reasons[probe][at] != "" }
-		if p, err := u.file.Resolver().Plan(e.options.Planner.Probes[probe], o); err == nil {
+		p, err := u.file.Resolver().Plan(e.options.Planner.Probes[probe], o)
+		if err == nil {
 			u.addToKernel(p, reasons[probe])
+			continue
+		}
+		cause, _, _ := strings.Cut(err.Error(), "\n")
+		for i := range refusals {
+			if r := &refusals[i]; r.start.Probe == probe && len(reasons[probe]) == 1 {
+				r.reason += "; and " + cause
+			}
 		}
 	}
 	return slices.DeleteFunc(refusals, func(r refusal) bool {
@@ -72,8 +81,9 @@ func (u *unit) addToKernel(p *plan.Plan, reasons map[addr.Linked]string) {
 	}
 }
 
-// kept returns the instructions that have kernel probes, and so must not move.
-func (u *unit) kept() (keep []addr.Range) {
+// kept returns the code that must not change: what has kernel probes, and what the program checks.
+func (u *unit) kept() []addr.Range {
+	keep := slices.Clone(u.checked)
 	for _, site := range (&part{Plan: u.kernel}).instructions() {
 		keep = append(keep, addr.Range{Start: site.At, End: site.At + 1})
 	}

@@ -154,6 +154,15 @@ func (e *Engine) area(r *request, l *loading) {
 		e.fail(r, l, err)
 		return
 	}
+	if u, bias := l.unit, l.bias; len(u.probes) > 0 || u.functions > 0 {
+		l.object.Jumps = func() (jumps []stream.Jump) {
+			_, writes, _ := u.layout.Link(addr.Linked(area - bias)) // It has just worked.
+			for _, w := range writes {
+				jumps = append(jumps, stream.Jump{At: bias + addr.Runtime(w.At), Old: w.Old, New: w.New})
+			}
+			return jumps
+		}
+	}
 	e.finish(r, l, area)
 }
 

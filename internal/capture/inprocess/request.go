@@ -17,6 +17,8 @@ type Request struct {
 	Only, Skip []string
 	// MaxDepth, if positive, keeps that many levels of the calls that remain.
 	MaxDepth int
+	// Omit has bits of layout.Settings.Omit, for tests.
+	Omit uint8
 }
 
 // Wanted reports whether there is anything to record.

@@ -152,6 +152,8 @@ func (e *Engine) handle(r *request) {
 	case r.Kind == layout.RequestResolved:
 		e.resolved(uint32(r.Args[0]), r.Args[1], r.Args[2])
 		r.answer(0)
+	case r.Kind == layout.RequestCopied && e.copied(r, life):
+		r.answer(layout.AnswerObject)
 	case r.Kind == layout.RequestExec:
 		e.exec(r, life)
 	default:

@@ -27,8 +27,9 @@ type unit struct {
 	// placed is what has jumps, and kernel what has kernel probes instead.
 	placed, kernel *plan.Plan
 	// layout is nil if the file cannot be patched, for the reason in err.
-	layout *patch.Layout
-	err    error
+	layout  *patch.Layout
+	err     error
+	checked []addr.Range // by the program itself
 	// unwatched says that it may make system calls that have no hook.
 	unwatched  bool
 	semaphores []addr.Linked
@@ -84,6 +85,11 @@ func (e *Engine) build(u *unit, key unitKey) error {
 	}
 	sites, err := f.Syscalls()
 	u.unwatched = err != nil
+	for _, r := range m.CheckedCode(e.options.Planner.Resolve.Startup) {
+		if !r.Copied {
+			u.checked = append(u.checked, r.Range)
+		}
+	}
 
 	whole := &part{Plan: new(*u.plan)}
 	whole.Hits, whole.Calls = slices.Clip(whole.Hits), slices.Clip(whole.Calls)
@@ -261,7 +267,7 @@ func isTrusted(path string) bool {
 func (e *Engine) named(u *unit) error {
 	advice := "run sonde as root, without --engine process, to give it a kernel probe"
 	if e.options.Kernel != nil {
-		advice = "the kernel cannot probe it either; try its caller, or a line in it"
+		advice = "try its caller, or a line in it"
 	}
 	for _, r := range u.refusals {
 		if probe := r.start.Probe; probe >= 0 && r.part.indirect == nil && !e.options.Planner.Probes[probe].Location.Glob {

@@ -29,6 +29,23 @@ void code_made(void)
 		stop_page_map();
 }
 
+// A compiler at run time makes code again and again, and a copy comes early.
+void check_copies(u64 start, u64 size, u64 target)
+{
+	enum { MAX_SEARCHES = 64 };
+	if (target ? !kept.copied || !object_at(target) : kept.trusted || kept.searches >= MAX_SEARCHES)
+		return;
+	u64 mask = block_signals();
+	struct message *m = new_message(current_thread(), REQUEST_COPIED);
+	if (m) {
+		m->args[0] = start, m->args[1] = size, m->args[2] = target;
+		bool found = ask(m) && m->answer & ANSWER_OBJECT;
+		kept.searches += !found, kept.copied |= found;
+		free_message(m);
+	}
+	restore_signals(mask);
+}
+
 // Goes on until sonde is done with one mapping, and returns its last answer. The
 // first answer has the mapping's range in the arguments.
 static u64 negotiate(struct message *m)

@@ -135,7 +135,9 @@ struct kept {
 	bool strict;       // the runtime may make no system calls
 	bool kernel_reads; // the page map is off
 	bool trusted;      // the code that it generates makes no system calls
+	bool copied;       // it has made a copy of code that has probes
 	u32 object_count, unsafe_count, filter_size, arena_used;
+	u32 searches; // for copied code, that have found none
 	u64 first_stack;
 	struct range unsafe[2048]; // where a page may come to fault without a system call
 	struct object objects[MAX_OBJECTS];
@@ -284,6 +286,8 @@ void data_mapped(struct thread *t, u64 start, u64 size);
 void unload_objects(u64 start, u64 size);
 const struct object *object_at(u64 address);
 void code_made(void);
+// Has sonde take its jumps out of copied code, or put them back if that moves to target.
+void check_copies(u64 start, u64 size, u64 target);
 void resolver_returns(struct thread *t, u32 site, const u64 *word);
 
 // gaps.c

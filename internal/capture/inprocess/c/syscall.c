@@ -79,8 +79,12 @@ static void on_munmap(struct call *c)
 
 static void on_mprotect(struct call *c)
 {
-	if (c->c & PROT_EXEC && !object_at(c->a) && c->a < kept.first_stack - (1 << 20))
+	if (c->c & PROT_EXEC && !object_at(c->a) && c->a < kept.first_stack - (1 << 20)) {
 		code_made();
+		check_copies(c->a, c->b, 0);
+	} else if (c->c & PROT_EXEC) {
+		check_copies(c->a, c->b, c->a);
+	}
 	bool keyed = c->number == SYS_pkey_mprotect && (int)c->d > 0;
 	if (c->c & PROT_READ && !keyed)
 		return;
@@ -95,6 +99,8 @@ static void on_mprotect(struct call *c)
 
 static void on_mremap(struct call *c)
 {
+	if (c->d & MREMAP_FIXED)
+		check_copies(c->a, c->b, c->e);
 	begin_change(c->a, c->b);
 	begin_change(c->e, c->d & MREMAP_FIXED ? c->c : 0);
 	long start = make(c);

@@ -261,6 +261,7 @@ const (
 	RequestData                 // Object.Start
 	RequestResolved             // the site, its address, and what the resolver returns
 	RequestExec                 // a descriptor of the file, and whether the process has a seccomp filter
+	RequestCopied               // the start and size of memory that may hold copied code, and where it moves to, or 0
 )
 
 // An answer about an object is a set of these.

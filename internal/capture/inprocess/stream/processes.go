@@ -64,6 +64,14 @@ type Object struct {
 	// First says that it is the file's first such mapping.
 	First          bool
 	Size, Modified uint64 // of the file: in bytes, and in seconds since 1970
+	// Jumps, unless nil, returns the changes that its probes have made to its code.
+	Jumps func() []Jump
+}
+
+// Jump is one change to a process's code.
+type Jump struct {
+	At       addr.Runtime
+	Old, New []byte
 }
 
 // load says between which versions of a life it had an object.

@@ -1,0 +1,126 @@
+package inprocess_test
+
+import (
+	"bufio"
+	"errors"
+	"flag"
+	"io"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/sonde-trace/sonde/internal/capture/inprocess/layout"
+	"github.com/sonde-trace/sonde/internal/capture/record"
+	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/object/module"
+	"github.com/sonde-trace/sonde/internal/probe/eval"
+	"github.com/sonde-trace/sonde/internal/probe/spec"
+	"github.com/sonde-trace/sonde/internal/testprog"
+)
+
+var (
+	kills   = flag.Int("kills", 20, "how often to kill sonde")
+	changes = flag.Int("changes", 1000, "how many mappings the hammer takes away")
+)
+
+// hammer runs the hammer without some safeguards, and returns the signal that ended it.
+func hammer(t *testing.T, program string, omit uint8) syscall.Signal {
+	probe, err := spec.Parse("touch() if p->next->n == 7")
+	testprog.Check(t, err)
+	c := record.Config{
+		Probes: []*spec.Probe{probe}, Engine: record.EngineProcess, Command: []string{program, strconv.Itoa(*changes)},
+		Modules: new(module.Options), Note: func(string) {},
+	}
+	c.Inside.Omit, c.Resolve.Limits = omit, eval.Limits{Str: 1, Elems: 1}
+	s, err := record.Open(c)
+	testprog.Check(t, err)
+	defer s.Close()
+	testprog.Check(t, s.Start())
+	for e := new(event.Event); !errors.Is(err, io.EOF); err = s.Read(e) {
+		testprog.Check(t, err)
+	}
+	if s.Totals().Unknown == 0 && omit == 0 {
+		t.Error("no read has failed")
+	}
+	return s.Wait().Signal
+}
+
+func TestMemoryThatGoesAwayNeverFaults(t *testing.T) {
+	program := newLab(t, nil).Build("hammer", "gcc -O2 -g -w -pthread hammer.c")
+	equal(t, "the end with all safeguards", hammer(t, program, 0), 0)
+	equal(t, "the end if pages are never forgotten", hammer(t, program, layout.OmitForgetting), syscall.SIGSEGV)
+	if signal := hammer(t, program, layout.OmitFiles); signal != syscall.SIGBUS && signal != syscall.SIGSEGV {
+		t.Errorf("the hammer survives although pages of files are marked: %v", signal)
+	}
+}
+
+func TestKillingSondeAtAnyMoment(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, nil)
+	l.Build("churn", "gcc -O2 -g -pthread churn.c")
+	random := rand.New(rand.NewPCG(1, 2))
+	for i := range *kills {
+		cmd := l.user("./sonde", "record", "--calls", "--loader", "work%return(*n)", "libm:cbrt()", "--", "./churn")
+		in, err := cmd.StdinPipe()
+		testprog.Check(t, err)
+		out, end, err := os.Pipe()
+		testprog.Check(t, err)
+		cmd.Stdout = end
+		testprog.Check(t, errors.Join(cmd.Start(), end.Close(), out.SetReadDeadline(time.Now().Add(time.Minute))))
+		lines := bufio.NewReader(out)
+		ready, _ := lines.ReadString('\n')
+		time.Sleep(time.Duration(random.Int64N(int64(40 * time.Millisecond))))
+		testprog.Check(t, cmd.Process.Kill())
+		_ = cmd.Wait() // It was killed, and this closes the program's input.
+		rest, err := io.ReadAll(lines)
+		if _, _ = in.Close(), out.Close(); ready+string(rest) != "ready\ngood\n" {
+			t.Fatalf("after kill %d, the program has printed %q: %v", i, ready+string(rest), err)
+		}
+	}
+}
+
+func TestProgramsThatRestrictThemselves(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testprog.Files{"strict.c": `#include "common.h"
+		#include <linux/filter.h>
+		#include <linux/seccomp.h>
+		#include <sys/prctl.h>
+		#include <sys/syscall.h>
+		__attribute__((noipa)) int work(const char *text) { sink++; return *text; }
+		#define ALLOW(name) BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##name, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
+		static struct sock_filter kills[] = { BPF_STMT(BPF_LD | BPF_ABS, 0), ALLOW(write), ALLOW(exit), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS) };
+		int main(int argc, char **argv) {
+			char *late = strdup("late"), line[256];
+			work("early");
+			prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+			switch (argv[1][0]) {
+			case 's': prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT); break;
+			case 'f': prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ sizeof kills / sizeof *kills, kills }); break;
+			case 'c': prctl(PR_SET_TSC, PR_TSC_SIGSEGV); break;
+			case 'l':
+				dprintf(1, "%d\n", mlockall(MCL_CURRENT | MCL_FUTURE));
+				for (FILE *f = fopen("/proc/self/status", "r"); fgets(line, sizeof line, f);)
+					if (!strncmp(line, "VmLck:", 6)) dprintf(1, "%d\n", atoi(line + 6) < 8000);
+			}
+			for (int i = 0; i < 20000; i++) work(late);
+			write(1, "done\n", 5);
+			syscall(SYS_exit, 0);
+		}`})
+	l.Build("strict", "gcc -O2 -g strict.c")
+	for _, how := range []string{"strict", "filter", "counter", "lock"} {
+		plain := testprog.Finish(t, l.user("./strict", how))
+		for _, what := range []string{"--calls", "work%return(text)"} {
+			r := l.sonde("record " + what + " -- ./strict " + how)
+			if r.Stdout != plain.Stdout || r.Status != plain.Status {
+				t.Errorf("%s with %s: %+v, but untraced %+v", how, what, r, plain)
+			}
+			if calls := l.counts()["work"]; calls == 0 || calls < 20001 && strings.Contains(r.Stderr, " 0 lost") {
+				t.Errorf("%s with %s has %d calls:\n%s", how, what, calls, r.Stderr)
+			}
+		}
+	}
+}
