@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/gotab"
 	"github.com/sonde-trace/sonde/internal/object/isa"
@@ -94,7 +95,10 @@ func (pl *planner) addExits(call *plan.Call, at *locspec.Place, body *isa.Body, 
 			jumped.Guard = returnsElsewhere(arch, position, after)
 			resumed := plan.Exit{Site: siteOf(values.Resumed()), Position: resumedPosition(arch), Resumed: true}
 			for _, in := range after {
-				pl.put(&resumed.Site, in)
+				// A trampoline may be entered by a call, which overwrites what the return has left.
+				if pl.put(&resumed.Site, in); arch == addr.AMD64 && !resumed.Cost.Trap {
+					resumed.Position.Caller = plan.Address(in.Addr)
+				}
 				call.Exits = append(call.Exits, resumed)
 			}
 		}
