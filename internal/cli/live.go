@@ -155,6 +155,7 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 		return "", err
 	}
 	if r.probes.root != nil {
+		r.probes.root.CallsFirst = r.session.CallsFirst
 		w = view.Under(w, *r.probes.root)
 	}
 	w = &watched{w, r.see}

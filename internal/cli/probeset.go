@@ -50,7 +50,7 @@ func (f *liveFlags) probes() (*probeSet, error) {
 		return nil, usageError{errors.New("no probe was given\n  name a function, as in 'main(argc)'; `sonde list FILE` shows them")}
 	}
 	set := &probeSet{roles: map[int]span.Role{}}
-	if err := set.addAll(given, f.Under, f.StopOn); err != nil {
+	if err := set.addAll(given, f.Under, f.StopOn, f.Calls); err != nil {
 		return nil, err
 	}
 	object := f.Object
@@ -65,7 +65,7 @@ func (f *liveFlags) probes() (*probeSet, error) {
 
 // addAll adds the probes in their order. At one instruction, entries come in that
 // order and returns in the opposite one, and the trigger must be the last of either.
-func (s *probeSet) addAll(given []*spec.Probe, under, stopOn string) (err error) {
+func (s *probeSet) addAll(given []*spec.Probe, under, stopOn string, calls bool) (err error) {
 	var trigger *spec.Probe
 	if stopOn != "" {
 		if trigger, err = spec.ParseSpan(stopOn); err != nil {
@@ -77,7 +77,7 @@ func (s *probeSet) addAll(given []*spec.Probe, under, stopOn string) (err error)
 		}
 	}
 	if under != "" {
-		if err := s.addRoot(under, given); err != nil {
+		if err := s.addRoot(under, given, calls); err != nil {
 			return err
 		}
 	}
@@ -137,12 +137,12 @@ func (s *probeSet) addGiven(given []*spec.Probe) error {
 
 // addRoot adds the probe of --under. It comes first, so that its entry precedes
 // those of other probes at the same place, and its return follows theirs.
-func (s *probeSet) addRoot(text string, given []*spec.Probe) error {
+func (s *probeSet) addRoot(text string, given []*spec.Probe, calls bool) error {
 	p, err := parseRoot(text)
 	if err != nil {
 		return err
 	}
-	p.Return = true
+	p.Return, p.Listed = true, p.Listed || calls && p.Cond == nil // Among --calls, it has no values either.
 	s.rootProbe = s.add(p)
 	s.typed = append(s.typed, "--under "+p.Text)
 	s.root = &view.Root{

@@ -149,3 +149,33 @@ int main(void) {
 		t.Errorf("calls were sent from outside:\n%s", r.Stderr)
 	}
 }
+
+func TestUnderShowsEachCallOnce(t *testing.T) {
+	b := newBench(t, `
+#define FN __attribute__((noipa))
+volatile int sink;
+FN void leaf(void) { sink++; }
+FN void last(void) { leaf(), sink++; }
+FN void handle(int n) { if (n == 2) leaf(); if (n) handle(n - 1), sink++; last(); }
+int main(void) { leaf(), handle(2), leaf(); }`, "-O2")
+	b.Build("instrumented", "gcc -g -O2 -finstrument-functions -pthread main.c")
+	for _, program := range []string{"./prog", "./instrumented"} {
+		for root, want := range map[string]string{
+			"handle":           "leaf:1 leaf:4 last:3 handle:2 leaf:3 last:2 handle:1 leaf:2 last:1 handle:0",
+			"handle if n == 1": "leaf:3 last:2 handle:1 leaf:2 last:1 handle:0",
+		} {
+			var ends []string
+			for _, e := range testprog.JSONLines[struct {
+				Kind, Function string
+				Depth          int
+			}](t, b.Must(b.sonde, "trace", "--json", "--calls", "--tree", "--under", root, "--", program)) {
+				if e.Kind != "call" {
+					ends = append(ends, fmt.Sprint(e.Function, strings.TrimPrefix(e.Kind, "return"), ":", e.Depth))
+				}
+			}
+			if got := strings.Join(ends, " "); got != want {
+				t.Errorf("%s under %s:\n%s, want\n%s", program, root, got, want)
+			}
+		}
+	}
+}

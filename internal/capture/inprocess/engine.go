@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/capture/inprocess/layout"
 	"github.com/sonde-trace/sonde/internal/capture/inprocess/stream"
@@ -64,6 +65,7 @@ type Engine struct {
 	copies      map[*stream.Object]string // the warnings about those that have been copied
 	// For --calls: whether any file so far has had functions, and whether one was wanted.
 	hasFunctions, matched bool
+	instrumented          atomic.Bool
 }
 
 // Open prepares a recording.

@@ -155,7 +155,7 @@ func (e *Engine) compile(u *unit, p *part, sites []patch.Site) ([]patch.Site, er
 	bin, first := u.file.Module.ELF(), len(sites)
 	for i, probe := range code.Probes {
 		at, _ := bin.Linked(probe.At)
-		sites = append(sites, patch.Site{At: at, Hook: patch.Probe, Cookie: p.program.sites[i].at})
+		sites = append(sites, patch.Site{At: at, Hook: patch.Probe, Late: probe.OnlyExits, Cookie: p.program.sites[i].at})
 		if semaphore, ok := bin.Linked(probe.Semaphore); ok && probe.Semaphore != 0 && !slices.Contains(u.semaphores, semaphore) {
 			u.semaphores = append(u.semaphores, semaphore)
 		}
@@ -237,6 +237,7 @@ func (e *Engine) callsOf(u *unit, f *patch.File, meant bool) (wanted []patch.Fun
 		}
 		return wanted, nil, nil
 	}
+	e.instrumented.Store(true)
 	if e.hasFunctions, e.matched = true, e.matched || !o.filters(); o.filters() {
 		base, _ := extent(m.ELF())
 		table, matched := o.verdicts(m, base)
@@ -245,6 +246,10 @@ func (e *Engine) callsOf(u *unit, f *patch.File, meant bool) (wanted []patch.Fun
 	}
 	return nil, sites, err
 }
+
+// Instrumented reports whether any calls come from -finstrument-functions, and so
+// begin after a probe's entry. Those of patched functions begin before it.
+func (e *Engine) Instrumented() bool { return e.instrumented.Load() }
 
 // extent returns the range of a file's segments, from the start of a page.
 func extent(bin *elffile.File) (start, end addr.Linked) {

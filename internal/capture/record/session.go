@@ -366,6 +366,9 @@ func (s *Session) Totals() Totals {
 	return t
 }
 
+// CallsFirst reports whether --calls has a call's entry ahead of a probe's.
+func (s *Session) CallsFirst() bool { return s.inner != nil && !s.inner.Instrumented() }
+
 // Undecided reports whether any event so far was left out because its condition could not be read.
 func (s *Session) Undecided() bool {
 	return s.engine != nil && s.engine.Counters().Unknown > 0 || s.inner != nil && s.inner.Counters().Unknown > 0

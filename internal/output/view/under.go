@@ -17,6 +17,8 @@ type Root struct {
 	// others, so that another probe may report the same call. The root's own events
 	// stand for both, unless it is Silent.
 	Added, Silent bool
+	// CallsFirst, if Added, reports whether an event that is no probe's comes ahead of the root's instead.
+	CallsFirst func() bool
 	// Spans says that spans may start in a root and end after it.
 	Spans bool
 }
@@ -38,6 +40,8 @@ type rootedThread struct {
 	past [][2]event.Time
 	// fresh says that the thread's last event opened a root.
 	fresh bool
+	// entered is the function that the last event entered, if that comes ahead of a root's.
+	entered string
 }
 
 type openRoot struct {
@@ -46,6 +50,8 @@ type openRoot struct {
 	start    event.Time
 	// twin is the start of another probe's report of this call, which is dropped.
 	twin event.Time
+	// hidden says that another report of this call stands for it.
+	hidden bool
 }
 
 func (u *under) Write(e *event.Event) error {
@@ -70,16 +76,21 @@ func (u *under) keeps(e *event.Event) bool {
 			t = &rootedThread{}
 			u.threads[key] = t
 		}
-		t.roots, t.fresh = append(t.roots, openRoot{e.Schema.Function, e.Schema.Probe, e.Time, -1}), true
-		return !u.Silent
+		hidden := u.Silent || t.entered != "" && t.entered == e.Schema.Function
+		t.roots, t.fresh, t.entered = append(t.roots, openRoot{e.Schema.Function, e.Schema.Probe, e.Time, -1, hidden}), true, ""
+		return !hidden
 	}
 	if t == nil {
 		return false
 	}
 	start, fresh := e.Time-event.Time(e.Duration), t.fresh
-	if t.fresh = false; len(t.roots) == 0 || start < t.roots[0].start {
+	if t.fresh, t.entered = false, ""; len(t.roots) == 0 || start < t.roots[0].start {
 		i, _ := slices.BinarySearchFunc(t.past, start, func(root [2]event.Time, at event.Time) int { return cmp.Compare(root[1], at) })
 		return e.Schema.Span != event.NoSpan && i < len(t.past) && t.past[i][0] <= start
+	}
+	if e.Kind == event.Call && u.Added && e.Schema.Probe == 0 && u.CallsFirst() {
+		t.entered = e.Schema.Function
+		return true
 	}
 	ends := e.Kind == event.Return || e.Kind == event.Unwound
 	for i := len(t.roots) - 1; i >= 0 && (ends || fresh); i-- {
@@ -87,8 +98,8 @@ func (u *under) keeps(e *event.Event) bool {
 		case root.function != e.Schema.Function:
 		case ends && root.start == start && root.probe == e.Schema.Probe:
 			u.leave(key, t, i, e.Time)
-			return !u.Silent
-		case !u.Added || u.Silent || e.Schema.Span != event.NoSpan:
+			return !root.hidden
+		case !u.Added || root.hidden || e.Schema.Span != event.NoSpan:
 		case e.Kind == event.Call && fresh:
 			root.twin = start
 			return false

@@ -43,6 +43,8 @@ type Probe struct {
 	At, Semaphore addr.Offset
 	// Return asks for the kernel's return probe.
 	Return bool
+	// OnlyExits says that nothing starts at the instruction.
+	OnlyExits bool
 	// Cookie is where the instruction's steps start.
 	Cookie uint64
 }
@@ -144,7 +146,7 @@ func (c *compiler) finish() (*Code, error) {
 	}
 	offsetOf := c.encode(c.code, c.texts)
 	for i, p := range c.inOrder {
-		probe := Probe{At: p.at, Semaphore: p.semaphore, Return: p.afterReturn, Cookie: uint64(offsetOf(starts[i]))}
+		probe := Probe{At: p.at, Semaphore: p.semaphore, Return: p.afterReturn, OnlyExits: len(p.starts) == 0, Cookie: uint64(offsetOf(starts[i]))}
 		c.code.Probes = append(c.code.Probes, probe)
 	}
 	c.code.Layout = newLayout(c.arch, c.registers, c.calls, c.threadPointer)

@@ -29,7 +29,14 @@ const (
 	perInst
 )
 
-var hookOrder = [...]int{Enter: 0, Probe: 1, InstrumentedEnter: 2, InstrumentedExit: 2, Exit: 3, Syscall: 4}
+var hookOrder = [...]int{Enter: 0, Probe: 1, InstrumentedEnter: 2, InstrumentedExit: 2, Exit: 3, Syscall: 5}
+
+func (s Site) order() int {
+	if s.Late {
+		return hookOrder[Exit] + 1
+	}
+	return hookOrder[s.Hook]
+}
 
 func (p *planner) assemble() *Layout {
 	a := assembler{planner: p, Layout: &Layout{machine: p.machine}, islandsOf: map[addr.Linked]addr.Linked{}}
@@ -46,7 +53,7 @@ func (p *planner) assemble() *Layout {
 		if x.in != y.in {
 			return cmp.Compare(x.in.Start, y.in.Start)
 		}
-		return cmp.Or(x.inst-y.inst, cmp.Compare(x.At, y.At), hookOrder[x.Hook]-hookOrder[y.Hook])
+		return cmp.Or(x.inst-y.inst, cmp.Compare(x.At, y.At), x.order()-y.order())
 	})
 	for _, f := range slices.SortedFunc(maps.Values(p.funcs), func(x, y *function) int { return cmp.Compare(x.Start, y.Start) }) {
 		sites = a.function(f, sites)

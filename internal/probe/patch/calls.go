@@ -17,7 +17,7 @@ type Function struct {
 	Entry addr.Linked
 }
 
-func (fn Function) site() Site { return Site{fn.Entry, Enter, 0} }
+func (fn Function) site() Site { return Site{At: fn.Entry, Hook: Enter, Cookie: 0} }
 
 // maxParts bounds the pieces of code that one function is followed into.
 const maxParts = 64
@@ -89,19 +89,19 @@ func (p *planner) exits(f *flow.Func, entry int) (exits []Site, err error) {
 		for i := 0; i < len(g.Insts) && err == nil; i++ {
 			switch in := &g.Insts[i]; in.Flow {
 			case isa.Return:
-				exits = append(exits, Site{g.Addr(i), Exit, ExitReturn})
+				exits = append(exits, Site{At: g.Addr(i), Hook: Exit, Cookie: ExitReturn})
 			case isa.Jump, isa.Branch:
 				if target := g.Target(i); g.Contains(target) {
 					continue
 				} else if target != f.Addr(entry) && !p.isTailCall(g, i) {
 					err = follow(target)
 				} else {
-					exits = append(exits, Site{g.Addr(i), Exit, ExitJump})
+					exits = append(exits, Site{At: g.Addr(i), Hook: Exit, Cookie: ExitJump})
 				}
 			case isa.IndirectJump, isa.LinkedJump, isa.TableJump:
 				switch g.Destination(i) {
 				case flow.Outside:
-					exits = append(exits, Site{g.Addr(i), Exit, ExitJump})
+					exits = append(exits, Site{At: g.Addr(i), Hook: Exit, Cookie: ExitJump})
 				case flow.Unknown:
 					err = fmt.Errorf("the jump at %#x may or may not leave it", g.Addr(i))
 				case flow.Inside:

@@ -65,8 +65,10 @@ const (
 // Site is one call of a hook. Those at one instruction run in the order Enter,
 // Probe, the instrumented ones, Exit, Syscall, and otherwise as they were given.
 type Site struct {
-	At     addr.Linked
-	Hook   Hook
+	At   addr.Linked
+	Hook Hook
+	// Late puts a Probe after any Exit that runs either way, as the end of a call that it began first.
+	Late   bool
 	Cookie uint32 // reaches the hook; on amd64 its sign is extended
 }
 

@@ -43,7 +43,7 @@ func (f *File) Instrumented() (sites []Site, err error) {
 			return nil, fmt.Errorf("%s: not all calls of its instrumentation hooks can be found: %w", bin.Path, err)
 		}
 		for _, a := range transfers {
-			s, fn := Site{a, hook, InstrumentedCalled}, f.code.FuncAt(a)
+			s, fn := Site{At: a, Hook: hook, Cookie: InstrumentedCalled}, f.code.FuncAt(a)
 			if i, _ := fn.Find(a); fn.Insts[i].Flow == isa.Call {
 				s.Cookie = InstrumentedCalling
 			}

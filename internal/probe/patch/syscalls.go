@@ -36,11 +36,11 @@ func (f *File) Syscalls() (sites []Site, err error) {
 		fn := f.code.FuncAt(a)
 		switch i, _ := fn.Find(a); {
 		case fn.Go != nil && fn.Go.Name == "runtime.exitThread": // It first lets other threads free its stack.
-			sites = append(sites, Site{fn.Start, Syscall, SyscallWillExit})
+			sites = append(sites, Site{At: fn.Start, Hook: Syscall, Cookie: SyscallWillExit})
 		case fn.UnmapsOwnStack(i):
-			sites = append(sites, Site{a, Syscall, SyscallUnmapsStack})
+			sites = append(sites, Site{At: a, Hook: Syscall, Cookie: SyscallUnmapsStack})
 		default:
-			sites = append(sites, Site{a, Syscall, SyscallPlain})
+			sites = append(sites, Site{At: a, Hook: Syscall, Cookie: SyscallPlain})
 		}
 	}
 	if err != nil {
