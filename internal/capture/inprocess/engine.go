@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sonde-trace/sonde/internal/capture/inprocess/layout"
 	"github.com/sonde-trace/sonde/internal/capture/inprocess/stream"
 	"github.com/sonde-trace/sonde/internal/capture/planner"
@@ -114,6 +116,13 @@ func (e *Engine) Prepare(image planner.Image) error {
 // Launch begins to trace a child of sonde's that is about to call exec.
 func (e *Engine) Launch(pid int32) error {
 	e.command, e.served = pid, make(chan struct{})
+	if adoptOrphans() {
+		e.OnExit(func(ended int32) {
+			if ended != pid {
+				_, _ = unix.Wait4(int(ended), nil, unix.WNOHANG, nil) // It fails unless the process is an orphan.
+			}
+		})
+	}
 	seized := make(chan error)
 	go e.serve(seized, pid)
 	e.beating.Go(e.beat)

@@ -111,7 +111,7 @@ func CheckHost() error {
 	if runtime.GOARCH == "amd64" && !slices.ContainsFunc(auxv, func(a [2]uintptr) bool { return a[0] == hwcap2 && a[1]&fsgsbase != 0 }) {
 		return &Unsuited{"probes inside a process need the FSGSBASE instructions", "use Linux 5.9 or later without the boot option nofsgsbase; " + useKernel}
 	}
-	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); string(scope) == "3\n" || string(scope) == "2\n" && os.Geteuid() != 0 {
+	if scope := yamaScope(); scope == "3" || scope == "2" && os.Geteuid() != 0 {
 		return &Unsuited{"Yama forbids the ptrace that loads sonde's runtime", "run: sudo sysctl kernel.yama.ptrace_scope=1; " + useKernel}
 	}
 	if !canWriteCode() {
@@ -123,6 +123,17 @@ func CheckHost() error {
 		}
 	}
 	return nil
+}
+
+func yamaScope() string {
+	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // Without Yama there is none.
+	return strings.TrimSpace(string(scope))
+}
+
+// adoptOrphans keeps a daemon among sonde's descendants, if Yama lets it trace no
+// others, and reports whether it does. Sonde must then reap them.
+func adoptOrphans() bool {
+	return yamaScope() == "1" && os.Geteuid() != 0 && unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil
 }
 
 func canWriteCode() bool {

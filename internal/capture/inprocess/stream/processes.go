@@ -37,6 +37,7 @@ type Processes struct {
 	queue  []change // that the reader has yet to take
 	noted  map[string]bool
 	missed bool
+	onExit func(pid int32)
 	end    *reading // the moment of Stop
 }
 
@@ -91,6 +92,13 @@ func (ps *Processes) Stop() {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	ps.finish()
+}
+
+// OnExit has a function called for each process that is found to have ended.
+func (ps *Processes) OnExit(f func(pid int32)) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.onExit = f
 }
 
 // Stopped reports whether the recording has ended, by Stop or by damage.
@@ -373,7 +381,9 @@ func (ps *Processes) findExits() {
 	_, _ = unix.Poll(fds, 0) // After a failure, the next round finds them.
 	for i, l := range lives {
 		if !l.exited && (fds[i].Revents != 0 || l.pidfd < 0 && unix.Kill(int(l.PID), 0) == unix.ESRCH) {
-			l.exited, ps.over = true, append(ps.over, l)
+			if l.exited, ps.over = true, append(ps.over, l); ps.onExit != nil {
+				ps.onExit(l.PID)
+			}
 		}
 	}
 }
