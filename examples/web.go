@@ -45,7 +45,9 @@ func main() {
 		go func() {
 			defer all.Done()
 			for i := 0; i < *rounds*len(paths); i++ {
-				reply, err := server.Client().Get(server.URL + paths[i%len(paths)])
+				request, _ := http.NewRequest("GET", server.URL+paths[i%len(paths)], nil)
+				request.Header.Set("X-Request-Id", fmt.Sprint(c, "-", i))
+				reply, err := server.Client().Do(request)
 				if err != nil {
 					log.Fatal(err)
 				}

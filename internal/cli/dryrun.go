@@ -89,6 +89,9 @@ func planRows(p *plan.Plan) []siteRow {
 	for i := range p.Calls {
 		call := &p.Calls[i]
 		rows = append(rows, startRows(&call.Start, "entry", p.Arch)...)
+		for j := range call.Marks {
+			rows = append(rows, newSiteRow(&call.Start, &call.Marks[j].Site, "mark", p.Arch))
+		}
 		for j := range call.Exits {
 			row := newSiteRow(&call.Start, &call.Exits[j].Site, "return", p.Arch)
 			if call.ReturnProbe {

@@ -105,7 +105,7 @@ func (d *Dir) Must(program string, args ...string) string {
 func (d *Dir) Build(name, commandLine string) string {
 	d.t.Helper()
 	words := strings.Fields(commandLine)
-	if words[0] == "go" || strings.HasPrefix(words[0], "go1.") { // Go wants its flags ahead of the files.
+	if filepath.Base(words[0]) == "go" || strings.HasPrefix(words[0], "go1.") { // Go wants its flags ahead of the files.
 		d.Must(words[0], append([]string{words[1], "-o", name}, words[2:]...)...)
 	} else {
 		d.Must(words[0], append(words[1:], "-o", name)...)

@@ -110,11 +110,18 @@ func (s *session) addCall(f *file, call plan.Call) {
 		}
 		open[key(pass, call.Site, call.Position)] = c
 	})
+	lines := map[[2]uint64]uint64{}
+	for _, mark := range call.Marks {
+		f.on(mark.Site, func(pass *interp.Pass) {
+			lines[key(pass, mark.Site, plan.Position{Frame: mark.Frame})] = uint64(mark.Line)
+		})
+	}
 	for i, exit := range call.Exits {
 		f.on(exit.Site, func(pass *interp.Pass) {
 			k := key(pass, exit.Site, exit.Position)
 			c, ok := open[k]
 			delete(open, k)
+			pass.Line = lines[k]
 			if pass.Entry = new(interp.Pass); !ok || pass.Test(c.exits[i].Filter) != interp.True {
 				return
 			}

@@ -3,11 +3,14 @@ package debugger
 import (
 	"encoding/binary"
 	"os"
+	"strconv"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
 // layout is what ptrace differs in between architectures.
@@ -82,6 +85,17 @@ func (t *thread) Read(at uint64, n int, _ bool) []byte {
 	data := make([]byte, n)
 	n, _ = t.memory.ReadAt(data, int64(at))
 	return data[:n]
+}
+
+func (t *thread) PID() uint64 {
+	pid, _ := strconv.ParseUint(testprog.Status(t.tid, "Tgid"), 10, 64)
+	return pid
+}
+
+func (t *thread) Comm() (name [16]byte) {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(t.tid) + "/comm")
+	copy(name[:], strings.TrimSuffix(string(text), "\n"))
+	return name
 }
 
 func (t *thread) Bias() uint64          { return t.bias }

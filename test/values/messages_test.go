@@ -29,6 +29,16 @@ func TestMessages(t *testing.T) {
 		"handle if r->id > 10m":          "this is a duration, and int is not",
 		"text%return($retval)":           "text returns nothing",
 		"reals(inRegister)":              "in a vector register",
+		"handle(r->weight % 2)":          "% takes integers, and this is double",
+		"handle(*r + 1)":                 "+ takes numbers",
+		"handle(r + r)":                  "a pointer takes + or - an integer",
+		"handle(r->path[1:])":            "give the count, as in p[:n]",
+		"handle(r->path[:r->weight])":    "a count is an integer",
+		"handle(r->id:hex)":              "for a number, write :x",
+		"handle(r.(int))":                "is not an interface",
+		"handle($line)":                  "add %return",
+		"handle%return($line)":           "the optimizer may have merged the returns",
+		`handle if $caller == "mian"`:    `has no function "mian"`,
 		"locals(squares)":                "not set yet; it can be read at lines 70-74",
 	} {
 		if got := say(t, resolver, probe); !strings.Contains(got, want) {

@@ -186,6 +186,25 @@ func TestShapes(t *testing.T) {
 	}
 }
 
+func TestExpressions(t *testing.T) {
+	for _, command := range []string{"gcc -g -O2 counted.c", "g++ -std=c++17 -g everyday.cc", "clang++-19 -std=c++17 -stdlib=libc++ -g everyday.cc", "go build everyday.go", "rustc -g everyday.rs"} {
+		t.Run(command, func(t *testing.T) {
+			source := command[strings.LastIndex(command, " ")+1:]
+			dir := newDir(t, source)
+			dir.Build("prog", command)
+			t.Run("interpreter", func(t *testing.T) { runScriptWith(t, byInterpreter(plantarget.Uprobe{}), dir, source+".txt") })
+			for _, engine := range []string{"kernel", "process"} {
+				t.Run(engine, func(t *testing.T) {
+					testprog.NeedRoot(t)
+					runScriptWith(t, func(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
+						return bySonde(t, dir, append(flags, "--engine", engine), probes)
+					}, dir, source+".txt")
+				})
+			}
+		})
+	}
+}
+
 func TestThreadLocals(t *testing.T) {
 	for _, compiler := range []string{"gcc -O2", "gcc -O2 -ftls-model=initial-exec", "clang-19 -O0", "musl-gcc -O2"} {
 		t.Run(compiler, func(t *testing.T) {

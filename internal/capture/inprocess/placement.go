@@ -31,8 +31,8 @@ func (r *refusal) name(m *module.Module) string {
 	return cmp.Or(nameAt(m, r.start.Origin), fmt.Sprintf("%#x", uint64(r.start.Origin)))
 }
 
-// sitesOf returns the instructions of a hit, or of a call with these exits.
-func sitesOf(start *plan.Start, exits []plan.Exit) []addr.Linked {
+// sitesOf returns the instructions of a hit, or of a call with these exits and marks.
+func sitesOf(start *plan.Start, exits []plan.Exit, marks ...plan.Mark) []addr.Linked {
 	sites := []addr.Linked{start.Linked}
 	for i := range start.Repeats {
 		sites = append(sites, start.Repeats[i].Linked)
@@ -43,13 +43,16 @@ func sitesOf(start *plan.Start, exits []plan.Exit) []addr.Linked {
 	for i := range exits {
 		sites = append(sites, exits[i].Linked)
 	}
+	for i := range marks {
+		sites = append(sites, marks[i].Linked)
+	}
 	return sites
 }
 
 // withdraw takes out of a part whatever has a site that is refused. A call needs all of its sites.
 func (p *part) withdraw(refused map[addr.Linked]string) (out []refusal) {
-	unfit := func(start *plan.Start, exits []plan.Exit) bool {
-		sites := sitesOf(start, exits)
+	unfit := func(start *plan.Start, exits []plan.Exit, marks ...plan.Mark) bool {
+		sites := sitesOf(start, exits, marks...)
 		i := slices.IndexFunc(sites, func(at addr.Linked) bool { return refused[at] != "" })
 		if i >= 0 {
 			out = append(out, refusal{*start, refused[sites[i]], p})
@@ -58,7 +61,7 @@ func (p *part) withdraw(refused map[addr.Linked]string) (out []refusal) {
 	}
 	rest := *p.Plan
 	rest.Hits = slices.DeleteFunc(slices.Clone(rest.Hits), func(h plan.Hit) bool { return unfit(&h.Start, nil) })
-	rest.Calls = slices.DeleteFunc(slices.Clone(rest.Calls), func(c plan.Call) bool { return unfit(&c.Start, c.Exits) })
+	rest.Calls = slices.DeleteFunc(slices.Clone(rest.Calls), func(c plan.Call) bool { return unfit(&c.Start, c.Exits, c.Marks...) })
 	// Without these, calls that are unwound are only noticed later.
 	rest.Catches = slices.DeleteFunc(slices.Clone(rest.Catches), func(c plan.Catch) bool { return refused[c.Linked] != "" })
 	p.Plan = &rest
@@ -91,7 +94,7 @@ func (p *part) instructions() (sites []patch.Site) {
 		all = append(all, sitesOf(&p.Hits[i].Start, nil)...)
 	}
 	for i := range p.Calls {
-		all = append(all, sitesOf(&p.Calls[i].Start, p.Calls[i].Exits)...)
+		all = append(all, sitesOf(&p.Calls[i].Start, p.Calls[i].Exits, p.Calls[i].Marks...)...)
 	}
 	for i := range p.Catches {
 		all = append(all, p.Catches[i].Linked)

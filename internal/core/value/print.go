@@ -75,7 +75,7 @@ func (v Value) appendNamedText(dst []byte) []byte {
 	dst = text.AppendSafe(dst, v.Text)
 	content := v.Content()
 	switch {
-	case content.Kind == Struct || content.Kind == Tuple:
+	case (content.Kind == Struct || content.Kind == Tuple) && (content.Style == Plain || content.Style == Map && v.Kind == Dynamic):
 		return content.AppendText(dst)
 	case v.Kind == Dynamic:
 		return append(content.AppendText(append(dst, '{')), '}')

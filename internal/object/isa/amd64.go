@@ -244,6 +244,15 @@ type Operand struct {
 	ThreadLocal bool
 }
 
+// CallSlot returns where a call finds its destination, if that is a word at a fixed address.
+func (s Set) CallSlot(in Inst) (addr.Linked, bool) {
+	const callThroughRIP, length = "\xff\x15", 6
+	if s.Arch != addr.AMD64 || len(in.Bytes) != length || string(in.Bytes[:2]) != callThroughRIP {
+		return 0, false
+	}
+	return in.Next() + addr.Linked(int32(binary.LittleEndian.Uint32(in.Bytes[2:]))), true
+}
+
 // NoReg stands for no register.
 const NoReg = ^addr.Reg(0)
 

@@ -81,6 +81,7 @@ type Def struct {
 	BoundIsLast bool
 
 	table     *Table
+	goMap     debuginfo.DIE
 	elem      *Type
 	elemDIE   debuginfo.DIE
 	members   []Member
@@ -106,6 +107,8 @@ func NewTable(data *debuginfo.Data) *Table {
 // The attributes that Go adds (cmd/internal/dwarf).
 const (
 	attrGoKind     dwarf.Attr = 0x2900
+	attrGoKey      dwarf.Attr = 0x2901
+	attrGoElem     dwarf.Attr = 0x2902
 	attrGoEmbedded dwarf.Attr = 0x2903
 	attrGNUVector  dwarf.Attr = 0x2107
 )
@@ -182,6 +185,9 @@ func (t *Table) alias(def *Def) *Def {
 	}
 	renamed := *target
 	renamed.Name, renamed.GoKind = def.Name, def.GoKind
+	if def.GoKind == reflect.Map {
+		renamed.goMap = def.DIE
+	}
 	return &renamed
 }
 
@@ -351,6 +357,14 @@ func (d *Def) Elem() *Type {
 		d.elem = d.table.Of(d.elemDIE)
 	}
 	return d.elem
+}
+
+// GoMapTypes returns the types of a Go map's keys and values, or nil.
+func (d *Def) GoMapTypes() (key, elem *Type) {
+	if !d.goMap.Has(attrGoKey) {
+		return nil, nil
+	}
+	return d.table.Of(d.goMap.Attr(attrGoKey).Ref()), d.table.Of(d.goMap.Attr(attrGoElem).Ref())
 }
 
 // IsRecord reports whether the type is a structure or a union.

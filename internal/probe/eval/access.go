@@ -336,6 +336,9 @@ func (e *Evaluator) length(o varloc.Object, at spec.Span) (varloc.Object, *Error
 		if c, ok := e.View(inner).(interface{ count() *plan.Expr }); ok {
 			return computed(typ, c.count()), nil
 		}
+		if c, ok := e.container(inner); ok {
+			return computed(typ, c.count()), nil
+		}
 		if s, ok := e.elements(inner); ok && s.Length != nil {
 			return computed(typ, s.Length), nil
 		}

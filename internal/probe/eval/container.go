@@ -12,7 +12,6 @@ import (
 // group of empty slots.
 const (
 	searchRounds   = 20000
-	listingRounds  = 1024
 	roundsPerEntry = 16
 )
 
@@ -39,9 +38,8 @@ type Layout struct {
 	// compares the key at an address with the one that is wanted, and gives a number
 	// below, equal to or above zero.
 	Descend func(s *Scanner, order func(key *plan.Expr) *plan.Expr)
-	// Bucket, unless nil, is a Walk of the only entries that can have a key. It returns
-	// false, having added nothing, if it cannot hash that key.
-	Bucket func(s *Scanner, key Key, visit func(key, value *plan.Expr)) bool
+	// Bucket, unless nil, is a Walk of the only entries that can have a key, which is a number.
+	Bucket func(s *Scanner, key *plan.Expr, visit func(key, value *plan.Expr))
 	// Item, unless nil, gives the address of a list's item without a walk.
 	Item func(s *Scanner, index *plan.Expr) *plan.Expr
 	// Unordered says that the entries come in an order that the program never sees.
@@ -85,7 +83,7 @@ func (e *Evaluator) Entries(c Container, count *plan.Expr, room Budget) plan.Sha
 
 func (e *Evaluator) each(l *Layout, count *plan.Expr, room Budget) plan.Shape {
 	each := plan.Each{Len: count, Max: min(max(e.limits.Elems, 1), mostEntries), Item: [2]*plan.Expr{{Op: plan.OpItem}, {Op: plan.OpItem}}, Sorted: l.Unordered}
-	each.Scan = e.scan(listingRounds+roundsPerEntry*each.Max, func(s *Scanner) { l.Walk(s, s.Yield) })
+	each.Scan = e.scan(searchRounds+roundsPerEntry*each.Max, func(s *Scanner) { l.Walk(s, s.Yield) })
 	room = room.Inner(room.Nodes/2, 1).Inner(room.Nodes/2, 1).Inner(room.Nodes/2, 1) // the structure, its list, the entry
 	e.Apart(func() {
 		if l.Key == nil {
@@ -139,7 +137,7 @@ func (e *Evaluator) lookup(c Container, x *spec.Expr) (varloc.Object, *Error) {
 	}
 	length := c.count()
 	if c.Style == value.Sequence {
-		index, bad := e.integer(subscript, x.Y.Span)
+		index, bad := e.integer(e.held(subscript), x.Y.Span)
 		if bad != nil {
 			return subscript, bad
 		}
@@ -185,9 +183,10 @@ func (e *Evaluator) find(s *Scanner, l *Layout, key Key, length *plan.Expr) {
 		e.ifKeyEquals(s, entryAt(l.keyType(), at), key, func() { s.Yield(value, value) })
 	}
 	switch {
-	case l.Descend != nil && key.ordered:
+	case l.Descend != nil:
 		l.Descend(s, func(at *plan.Expr) *plan.Expr { return e.orderKey(s, entryAt(l.keyType(), at), key) })
-	case l.Bucket != nil && l.Bucket(s, key, try):
+	case l.Bucket != nil:
+		l.Bucket(s, key.Number, try)
 	case l.Open:
 		l.Walk(s, try)
 	default:

@@ -261,7 +261,8 @@ func (e *Evaluator) outcome(x *spec.Expr) (varloc.Object, *Error) {
 	case e.exit == nil:
 		return varloc.Object{}, Errorf(x.Span, "this is known only when the call returns; add %%return")
 	case x.Op == spec.OpLine:
-		return computed(intType, plan.Unavailable(plan.Uncertain)), nil
+		e.Frame.UsesLine = true
+		return computed(intType, &plan.Expr{Op: plan.OpLine}), nil
 	case x.Op == spec.OpDuration:
 		return varloc.Object{Type: durationType, At: varloc.InWord(&plan.Expr{Op: plan.OpDuration})}, nil
 	}

@@ -11,8 +11,6 @@ import (
 type Key struct {
 	Number *plan.Expr
 	Text   Text
-	// ordered says that the type of the keys sorts as its numbers or bytes do.
-	ordered bool
 }
 
 // DynamicKey is a view whose type is known only at run time. Each method also
@@ -39,7 +37,7 @@ func (e *Evaluator) keyFor(t *types.Type, o varloc.Object, at spec.Span) (key Ke
 	case len(text.Literal) > longestKey:
 		return key, Errorf(at, "a key can have at most %d bytes", longestKey)
 	case isText && (dynamic || storesText) && (stored.Type.Kind != types.Pointer || o.Type.Kind != types.Pointer):
-		return Key{Text: text, ordered: stored.Type.Kind != types.Pointer && stored.Type.Kind != types.Array}, nil
+		return Key{Text: text}, nil
 	case isInteger(o) && (dynamic || isInteger(stored)), o.Type.Kind == types.Pointer && stored.Type.Kind == types.Pointer:
 		n := e.BitsOf(o)
 		if !dynamic && !e.isStrict() && stored.Type.Kind != types.Bool { // C++ converts it, as for any argument.
@@ -47,7 +45,7 @@ func (e *Evaluator) keyFor(t *types.Type, o varloc.Object, at spec.Span) (key Ke
 		} else if !dynamic {
 			n = n.Only(n.Extend(8*int(stored.Type.Size), stored.Type.Signed).Equals(n), plan.NoSuchKey)
 		}
-		return Key{Number: n, ordered: stored.Type.Kind != types.Enum}, nil
+		return Key{Number: n}, nil
 	case dynamic || storesText || isInteger(stored):
 		return key, Errorf(at, "the keys are of type %s, which %s is not", t, describeType(o.Type))
 	}

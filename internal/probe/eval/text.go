@@ -56,7 +56,7 @@ func (e *Evaluator) textOf(o varloc.Object) (Text, bool) {
 		}
 		return Text{Address: s.Addr, Length: s.Len, Terminated: s.Terminated}, ok && !s.Hex
 	case Sequence:
-		return Text{Address: v.Start(), Length: v.Length}, v.IsText || e.isBytes(o)
+		return Text{Address: v.Start(), Length: v.Length}, v.IsText && v.Elem.Size == 1 || e.isBytes(o)
 	case nil:
 		if o.Type.Kind != types.Pointer && o.Type.Kind != types.Array {
 			break

@@ -93,10 +93,11 @@ func (o Owner) Shape(e *Evaluator, room Budget) plan.Shape {
 	inner := e.View(o.Target)
 	s, isSequence := inner.(Sequence)
 	_, isOwner := inner.(Owner)
+	_, isDynamic := inner.(Asserter)
 	switch {
 	case room.numeric() && !isSequence && !o.Target.IsNumber():
 		return e.Scalar(varloc.RawWord(o.Address), room.Format)
-	case o.Target.IsNumber(), s.IsText, isOwner && room.nesting == 0: // These lead to no cycle, so they cost no depth.
+	case o.Target.IsNumber(), s.IsText, (isOwner || isDynamic) && room.nesting == 0: // These lead to no cycle, so they cost no depth.
 		room.Pointers++
 	}
 	return e.Follow(o.Address, o.Target, room)

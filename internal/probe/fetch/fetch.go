@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/gotab"
 	"github.com/sonde-trace/sonde/internal/object/module"
@@ -40,6 +41,8 @@ type Values struct {
 type Call struct {
 	Values
 	Exit Reading
+	// UsesLine says that the exit needs [plan.OpLine].
+	UsesLine bool
 
 	planner *Planner
 	entry   varloc.Point
@@ -88,7 +91,7 @@ func (p *Planner) Return(entry varloc.Point, fast bool) (*Call, error) {
 		return nil, err
 	}
 	s := p.call(entry, fast, "")
-	return &Call{Values: *s.finish(), Exit: s.atExit, planner: p, entry: entry}, nil
+	return &Call{Values: *s.finish(), Exit: s.atExit, UsesLine: s.entry.UsesLine, planner: p, entry: entry}, nil
 }
 
 // Blind returns the reading for an exit at which the call's work is not yet
@@ -107,6 +110,11 @@ func (p *Planner) call(entry varloc.Point, fast bool, blind plan.Reason) *site {
 	s.addResult()
 	s.splitCondition(p.probe.Cond)
 	return s
+}
+
+// EntrySP returns, at an instruction of the function that starts at entry, what the stack pointer was there.
+func (p *Planner) EntrySP(entry varloc.Point, pc addr.Linked) *plan.Expr {
+	return p.FrameAt(varloc.Point{PC: pc, Function: entry.Function}, p.probe.Location).EntrySP()
 }
 
 func (p *Planner) check() error {

@@ -41,6 +41,9 @@ func (c *compiler) call(call *plan.Call) {
 	for i := range call.Exits {
 		c.exit(call, &call.Exits[i], source, needs)
 	}
+	for i := range call.Marks {
+		c.mark(call, &call.Marks[i], source)
+	}
 	c.start(&call.Start, source, func(done label) { c.entry(call, source, needs, done) })
 }
 
@@ -49,7 +52,7 @@ func (c *compiler) call(call *plan.Call) {
 // entry, as the kernel's return probe does.
 func (c *compiler) statelessCall(call *plan.Call) bool {
 	decides := func(e plan.Exit) bool { return e.Guard != nil || e.Filter != nil }
-	if !call.ReturnProbe && !call.OwnExits || len(call.Repeats) > 0 || call.Restart != nil || call.Task != nil ||
+	if !call.ReturnProbe && !call.OwnExits || len(call.Repeats)+len(call.Marks) > 0 || call.Restart != nil || call.Task != nil ||
 		call.Role != plan.Free || call.Guard != nil || call.Filter != nil || slices.ContainsFunc(call.Exits, decides) {
 		return false
 	}
@@ -156,6 +159,9 @@ func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *e
 	f := c.fragment(&exit.Site, needs, func(done label) {
 		rejected, gap := c.label(), c.label()
 		c.guard(exit.Guard, done)
+		if len(call.Marks) > 0 {
+			c.takeLine(call, exit, entry)
+		}
 		c.exitKey(call, exit, entry, done)
 		c.emit(step{kind: StepTake, a: c.caller(call, exit.Position), other: done})
 		c.leaveRoot(call, exit, entry)

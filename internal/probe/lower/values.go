@@ -13,9 +13,10 @@ type site struct {
 	linked addr.Linked
 	// exitOf is set at an exit, and collects what its entry has to provide.
 	exitOf *entryNeeds
-	free   Cell // the first unused cell
-	body   int  // the most bytes that the reads so far take
-	once   int  // the same, if no read were repeated for the elements of an Each
+	line   operand // what OpLine gives
+	free   Cell    // the first unused cell
+	body   int     // the most bytes that the reads so far take
+	once   int     // the same, if no read were repeated for the elements of an Each
 
 	// What has been done on every path to the current step, and the order in
 	// which it was learnt, so that it can be forgotten when a branch ends.
@@ -166,6 +167,8 @@ func (c *compiler) compute(x *plan.Expr) operand {
 		c.threadPointer = true
 		base := CellThreadPointer.operand()
 		return c.result(step{kind: StepSelect, a: base, b: base, c: c.unavailable().cell.address()})
+	case plan.OpLine:
+		return c.site.line
 	case plan.OpDuration:
 		if c.site.exitOf == nil {
 			return c.unavailable()
@@ -197,7 +200,7 @@ func (c *compiler) bias(x *plan.Expr) operand {
 // cover makes the record hold what is needed to compute x from it.
 func (c *compiler) cover(x *plan.Expr) {
 	switch x.Op {
-	case plan.OpConst, plan.OpUnavailable, plan.OpBias, plan.OpTID, plan.OpDuration, plan.OpPID, plan.OpComm, plan.OpItem:
+	case plan.OpConst, plan.OpUnavailable, plan.OpBias, plan.OpTID, plan.OpDuration, plan.OpLine, plan.OpPID, plan.OpComm, plan.OpItem:
 	case plan.OpScan, plan.OpTest:
 		c.value(x)
 	case plan.OpReg:

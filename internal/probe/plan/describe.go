@@ -163,7 +163,7 @@ func (d *describer) cond(c Cond) {
 }
 
 var opText = [...]string{
-	OpBias: "base", OpThreadPointer: "tls", OpTID: "tid", OpPID: "pid", OpComm: "comm", OpItem: "item", OpDuration: "duration",
+	OpBias: "base", OpThreadPointer: "tls", OpTID: "tid", OpPID: "pid", OpComm: "comm", OpItem: "item", OpDuration: "duration", OpLine: "line",
 	OpAdd: "+", OpSub: "-", OpMul: "*", OpDivU: "/", OpDivS: "/", OpModU: "%",
 	OpAnd: "&", OpOr: "|", OpXor: "^", OpShl: "<<", OpShrU: ">>", OpShrS: ">>",
 	OpEq: " == ", OpNe: " != ", OpLtU: " < ", OpLtS: " < ", OpLeU: " <= ", OpLeS: " <= ",

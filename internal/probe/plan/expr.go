@@ -42,7 +42,7 @@ const (
 	OpPID                     // the process's ID, as in events
 	OpComm                    // word K, 0 or 1, of the thread's name
 	OpDuration                // at an exit: nanoseconds since the entry
-	OpLine                    // at an exit, until resolve replaces it: the line of the return that was taken
+	OpLine                    // at an exit: see [Mark]
 	OpAtEntry                 // at an exit: what A gave at the call's entry
 	OpLoad                    // Size (1, 2, 4 or 8) bytes at offset K of Memory, zero-extended
 	OpScan                    // see [Scan.First]

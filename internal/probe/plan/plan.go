@@ -107,6 +107,7 @@ type Call struct {
 	Start
 	Position Position
 	Exits    []Exit
+	Marks    []Mark
 	// ReturnProbe asks for the target's return probe. The stack pointer at Start
 	// is then as at the function's entry, and the one exit has Start's address and
 	// is read just after the return, with a Position that allows for that.
@@ -135,6 +136,17 @@ type Exit struct {
 	// Jump says that the call goes on unseen, so that its duration is a lower bound.
 	Jump bool
 }
+
+// Mark is a site inside a call, with no event, Fetches or Filter. The Line of the last
+// one that the call passed is OpLine at its exit.
+type Mark struct {
+	Site
+	Frame *Expr // as in the call's [Position]
+	Line  int
+}
+
+// LineKey is the key under which a record notes OpLine, as it does what a [Scan] gave.
+const LineKey = 1<<63 + 1
 
 // Position identifies one call among those that a thread or goroutine has open.
 type Position struct {

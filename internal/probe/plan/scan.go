@@ -95,7 +95,7 @@ type Each struct {
 	// Item stands, in Elem, for the words that were yielded. Both are OpItem.
 	Item [2]*Expr
 	Elem Shape
-	// Sorted orders the elements, which are structures, by their first members.
+	// Sorted orders the elements; structures by their first members.
 	Sorted bool
 }
 

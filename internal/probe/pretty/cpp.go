@@ -35,12 +35,6 @@ func cppView(e *eval.Evaluator, o varloc.Object) eval.View {
 		read = cppWrapper("_M_elems", "__elems_")
 	case "atomic":
 		read = cppWrapper("_M_i", "_M_p", "__a_value")
-	case "map", "multimap", "set", "multiset":
-		read = counter("_M_node_count", "__pair3_", "__size_")
-	case "unordered_map", "unordered_multimap", "unordered_set", "unordered_multiset":
-		read = counter("_M_element_count", "__p2_", "__size_")
-	case "list":
-		read = counter("_M_size", "__size_alloc_", "__size_")
 	case "tuple":
 		read = cppTuple
 	case "optional":
@@ -49,6 +43,8 @@ func cppView(e *eval.Evaluator, o varloc.Object) eval.View {
 		read = cppUniquePointer
 	case "shared_ptr":
 		read = cppSharedPointer
+	default:
+		read = cppContainer(template)
 	}
 	if read == nil || !strings.HasPrefix(o.Type.DIE.QualifiedName(), "std::") {
 		return nil

@@ -48,6 +48,9 @@ var errorFormats = map[string]string{
 // commonValues are what an empty interface often holds, apart from numbers and strings.
 var commonValues = []string{"*errors.errorString", "*fmt.wrapError", "[]uint8", "[]string", "[]int"}
 
+// listedValues are what one often holds too, and is prepared for only if the user listed it.
+var listedValues = []string{"time.Duration", "*net/http.contextKey", "*net.TCPAddr", "time.Time", "map[string]string", "map[string]interface {}"}
+
 func hasText(name string) bool {
 	return errorTexts[name] != "" || fixedErrors[name] != "" || name == errnoType
 }
@@ -141,7 +144,19 @@ func (i goInterface) Shape(e *eval.Evaluator, room eval.Budget) plan.Shape {
 	e.Spent++
 	known := i.printers.runtimeTypes(e.Frame.File)
 	descriptor, isEmpty := i.descriptor(e)
-	data, linked := e.Word(i.At, varloc.WordSize), plan.Binary(plan.OpSub, descriptor, e.Address(0))
+	linked := descriptor.Sub(e.Address(0))
+	content := func() plan.Shape { return i.content(e, descriptor, linked, isEmpty, room) }
+	shape := plan.Dynamic{Type: plan.Enum{Number: plan.Number{Kind: value.Hex, X: linked}, Words: known.names}}
+	if chain, ok := i.chain(e); ok && room.Listed {
+		shape.Content = chain.withValues(linked, room, content)
+	} else {
+		shape.Content = content()
+	}
+	return eval.NilOr(i.table, shape)
+}
+
+func (i goInterface) content(e *eval.Evaluator, descriptor, linked *plan.Expr, isEmpty bool, room eval.Budget) plan.Shape {
+	known, data := i.printers.runtimeTypes(e.Frame.File), e.Word(i.At, varloc.WordSize)
 	content := plan.Switch{X: linked, Default: eval.Hex(data)}
 	limit := e.Spent + room.Nodes
 	if isEmpty && room.Nodes >= len(basicKinds) {
@@ -151,6 +166,11 @@ func (i goInterface) Shape(e *eval.Evaluator, room eval.Budget) plan.Shape {
 		content.Default = plan.Switch{X: kindOf(e, descriptor), Cases: []plan.Case{pointer}, Default: plan.Missing{Reason: plan.TooLarge}}
 	}
 	likely := known.likely(i.Type.Name, isEmpty)
+	for _, name := range listedValues {
+		if _, exists := known.byName[name]; exists && isEmpty && room.Listed {
+			likely = append(likely, name)
+		}
+	}
 	for n, name := range likely {
 		if e.Spent >= limit || !hasText(name) && room.Pointers <= 0 {
 			break
@@ -161,8 +181,7 @@ func (i goInterface) Shape(e *eval.Evaluator, room eval.Budget) plan.Shape {
 			content.Cases = append(content.Cases, plan.Case{When: uint64(t.at), Shape: shape})
 		})
 	}
-	name := plan.Enum{Number: plan.Number{Kind: value.Hex, X: linked}, Words: known.names}
-	return eval.NilOr(i.table, plan.Dynamic{Type: name, Content: content})
+	return content
 }
 
 func dynamicContent(e *eval.Evaluator, t goType, data *plan.Expr, room eval.Budget) plan.Shape {
@@ -250,7 +269,9 @@ func (p *Printers) goView(e *eval.Evaluator, o varloc.Object) eval.View {
 		if array, ok := e.Field(o, "array"); ok {
 			return eval.Sequence{At: e.Target(array).At, Length: e.Word(o.At, varloc.WordSize), Elem: array.Type.Elem()}
 		}
-	case reflect.Map, reflect.Chan: // The runtime's structure starts with the count.
+	case reflect.Map:
+		return goMap(e, o)
+	case reflect.Chan: // The runtime's structure starts with the count.
 		address := e.Word(o.At, 0)
 		return eval.Counted{Address: address, Length: e.Word(varloc.InMemory(address), 0)}
 	case reflect.Interface:

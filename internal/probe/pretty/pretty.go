@@ -3,6 +3,8 @@
 package pretty
 
 import (
+	"debug/dwarf"
+
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
@@ -14,6 +16,7 @@ import (
 type Printers struct {
 	goTypes *goTypes
 	goNamed map[string]debuginfo.DIE
+	traits  *implementations
 }
 
 // View returns what an object stands for, or nil.
@@ -22,9 +25,9 @@ func (p *Printers) View(e *eval.Evaluator, o varloc.Object) eval.View {
 	case debuginfo.LangGo:
 		return p.goView(e, o)
 	case debuginfo.LangRust:
-		return rustView(e, o)
+		return p.rustView(e, o)
 	}
-	if o.Type.Kind == types.Union {
+	if o.Type.DIE.Tag() == dwarf.TagUnionType {
 		return socketArgument(e, o)
 	}
 	return cppView(e, o)
@@ -72,21 +75,6 @@ func asText(s eval.Sequence, ok bool) eval.View {
 	}
 	s.IsText = s.Elem.Size == 1 || s.Elem.CharSize() > 1
 	return s
-}
-
-// counter reads a container that cannot be nil, and holds its length in a member
-// that has one of the names.
-func counter(names ...string) func(*eval.Evaluator, varloc.Object) eval.View {
-	return func(e *eval.Evaluator, o varloc.Object) eval.View {
-		length, ok := nested(e, o, anyType, names...)
-		if ok && length.Type.IsRecord() { // libc++ pairs it with an allocator.
-			length, ok = nested(e, length, ofKind(types.Int), "__value_")
-		}
-		if !ok || length.Type.Kind != types.Int {
-			return nil
-		}
-		return eval.Counted{Address: plan.Const(1), Length: e.BitsOf(length)}
-	}
 }
 
 var byteType = types.Scalar(types.Int, 1, false, "unsigned char")

@@ -11,7 +11,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/varloc"
 )
 
-func rustView(e *eval.Evaluator, o varloc.Object) eval.View {
+func (p *Printers) rustView(e *eval.Evaluator, o varloc.Object) eval.View {
 	name := o.Type.Name
 	switch {
 	case o.Type.Size == 0 && o.Type.Kind == types.Int:
@@ -31,7 +31,7 @@ func rustView(e *eval.Evaluator, o varloc.Object) eval.View {
 	}
 	members := o.Type.Members()
 	if len(members) == 2 && members[0].Name == "pointer" && members[1].Name == "vtable" && strings.Contains(name, "dyn ") {
-		return traitObject{e.BitsOf(e.Part(o, members[0])), e.BitsOf(e.Part(o, members[1]))}
+		return traitObject{e.BitsOf(e.Part(o, members[0])), e.BitsOf(e.Part(o, members[1])), members[0].Type.Elem().String(), p}
 	}
 	if len(members) == 0 || slices.ContainsFunc(members, func(m types.Member) bool { return !strings.HasPrefix(m.Name, "__") }) {
 		return nil
@@ -47,17 +47,6 @@ func rustView(e *eval.Evaluator, o varloc.Object) eval.View {
 type tuple []varloc.Object
 
 func (t tuple) Shape(e *eval.Evaluator, room eval.Budget) plan.Shape { return e.Tuple(t, room) }
-
-// traitObject is a pointer to a dyn value. Its type is not named, since the
-// compiler lets types share a table.
-type traitObject struct{ pointer, table *plan.Expr }
-
-func (t traitObject) Start() *plan.Expr { return t.pointer }
-
-func (t traitObject) Shape(e *eval.Evaluator, _ eval.Budget) plan.Shape {
-	e.Spent += 2
-	return plan.Struct{Members: []plan.Member{{Name: "pointer", Shape: eval.Hex(t.pointer)}, {Name: "vtable", Shape: eval.Hex(t.table)}}}
-}
 
 // rustSlice reads a pointer that carries a length.
 func rustSlice(e *eval.Evaluator, o varloc.Object) eval.View {
@@ -117,13 +106,8 @@ func rustLibrary(e *eval.Evaluator, o varloc.Object) eval.View {
 		read = rustString
 	case "CString":
 		read = rustCString
-	case "HashMap", "HashSet":
-		read = func(e *eval.Evaluator, o varloc.Object) eval.View { // Its hasher may have any members.
-			table, _ := nested(e, o, func(t *types.Type) bool { return strings.HasPrefix(t.Name, "RawTable<") }, "table")
-			return counter("items")(e, table)
-		}
-	case "BTreeMap", "BTreeSet", "VecDeque":
-		read = counter("length", "len")
+	case "HashMap", "HashSet", "BTreeMap", "BTreeSet", "VecDeque":
+		read = rustContainer(name)
 	case "Rc", "Arc":
 		read = rustShared
 	case "Cell", "UnsafeCell", "NonNull", "Unique", "NonZero", "ManuallyDrop", "Pin", "Wrapping":
@@ -158,6 +142,11 @@ func rustString(e *eval.Evaluator, o varloc.Object) eval.View {
 
 func rustShared(e *eval.Evaluator, o varloc.Object) eval.View {
 	pointer, ok := e.Field(o, "ptr", "pointer")
+	if ok {
+		if dynamic, isDynamic := e.View(pointer).(traitObject); isDynamic {
+			return dynamic
+		}
+	}
 	if !ok {
 		return nil
 	}

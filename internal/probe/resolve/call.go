@@ -46,6 +46,9 @@ func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 			return err
 		}
 	}
+	if values.UsesLine {
+		pl.addLine(at, body, &call)
+	}
 	if call, err = run.settle(call); err != nil {
 		return err
 	}

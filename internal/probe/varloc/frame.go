@@ -43,6 +43,7 @@ type Frame struct {
 
 	Unwritten        int
 	UsesRawRegisters bool
+	UsesLine         bool
 	// references and opsLeft bound the location that is being evaluated.
 	references, opsLeft int
 }

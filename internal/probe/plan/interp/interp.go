@@ -48,6 +48,8 @@ type Pass struct {
 	// Entry and Duration describe, at an exit, the call that ends.
 	Entry    *Pass
 	Duration uint64
+	// Line is that of the call's last mark, unless the Machine is a [Recording].
+	Line uint64
 
 	copies []memoryCopy
 	steps  int
@@ -132,6 +134,8 @@ func (p *Pass) compute(x *plan.Expr) (uint64, plan.Reason) {
 		return 0, reasonNoThreadPointer
 	case plan.OpDuration, plan.OpAtEntry:
 		return p.aboutEntry(x)
+	case plan.OpLine:
+		return p.line()
 	case plan.OpLoad:
 		return p.load(x)
 	}
@@ -174,6 +178,17 @@ func (p *Pass) aboutEntry(x *plan.Expr) (uint64, plan.Reason) {
 		return p.Duration, ""
 	}
 	return p.Entry.Eval(x.A)
+}
+
+func (p *Pass) line() (uint64, plan.Reason) {
+	noted := [2]uint64{p.Line}
+	if recording, ok := p.Machine.(Recording); ok {
+		noted, _ = recording.Noted(plan.LineKey)
+	}
+	if noted[0] == 0 {
+		return 0, "the return was not seen"
+	}
+	return noted[0], ""
 }
 
 func (p *Pass) load(x *plan.Expr) (uint64, plan.Reason) {

@@ -104,7 +104,7 @@ func (p *Pass) appendEach(dst []byte, s plan.Each) []byte {
 	return value.End(dst, mark)
 }
 
-// sortByKey sorts encoded structures in place, by the number or text of their first members.
+// sortByKey sorts encoded values in place by their numbers or texts, and structures by their first members.
 func sortByKey(data []byte) {
 	type entry struct {
 		key     value.Value
@@ -113,7 +113,10 @@ func sortByKey(data []byte) {
 	var entries []entry
 	for rest := bytes.Clone(data); len(rest) > 0; {
 		whole, after := value.Next(rest)
-		key := whole.Member(0)
+		key := whole
+		if whole.Kind == value.Struct {
+			key = whole.Member(0)
+		}
 		if key.Kind == value.Int || key.Kind == value.Char {
 			key.Num ^= 1 << 63
 		} else if key.Kind >= value.Struct {
