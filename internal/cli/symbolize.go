@@ -9,6 +9,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/text"
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
@@ -51,7 +52,7 @@ type fileAddresses struct {
 }
 
 func (f *fileAddresses) frames(a uint64) (_ []module.Frame, err error) {
-	f.buffer, err = f.module.Frames(f.buffer[:0], addr.Linked(a))
+	f.buffer, err = f.module.FramesWith(f.buffer[:0], addr.Linked(a), debuginfo.WithFunction)
 	if m := f.module; len(f.buffer) == 0 && !f.hinted && m.ELF().IsCode(addr.Linked(a)) {
 		if f.hinted = true; m.DebugELF() == nil && m.GoTable() == nil && len(m.Notes()) == 0 {
 			f.env.note(fmt.Sprintf("note: %s has no debug information (build ID %s); install its debug file, or try --debug-dir",

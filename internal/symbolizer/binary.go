@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -14,6 +15,7 @@ import (
 type binary struct {
 	*module.Module
 	note    func(string)
+	detail  debuginfo.Detail
 	damaged bool // and the user has been told
 	buffer  []module.Frame
 }
@@ -24,7 +26,7 @@ func (b *binary) frames(a uint64) []module.Frame {
 	if a == 0 || a == 1<<64-1 {
 		return nil
 	}
-	frames, err := b.MangledFrames(b.buffer[:0], addr.Linked(a))
+	frames, err := b.FramesWith(b.buffer[:0], addr.Linked(a), b.detail)
 	if err != nil && !errors.Is(err, module.ErrNotFound) && !b.damaged {
 		b.damaged = true
 		b.note(err.Error())

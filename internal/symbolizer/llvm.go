@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
@@ -70,9 +71,11 @@ func LLVMSymbolizer(env Env, args []string) error {
 	}
 	l.args, l.argsLeft = len(requests), len(requests)
 	server := NewServer(l, false)
-	server.stacks.withStarts = l.style == "JSON" || l.verbose
+	server.stacks.withStarts = l.printsStarts()
 	return server.Serve(requests, env.In, env.Out)
 }
+
+func (l *llvm) printsStarts() bool { return l.style == "JSON" || l.verbose }
 
 // ErrReported is a failure that has already been printed.
 var ErrReported = errors.New("failed")
@@ -124,7 +127,9 @@ func (l *llvm) open(name []byte) *llvmObject {
 	}
 	path := string(name)
 	o := &llvmObject{binary: binary{note: l.env.Note}, label: QuoteJSON(path)}
-	l.opened[path] = o
+	if l.opened[path] = o; l.printsStarts() {
+		o.detail = debuginfo.WithStartFile
+	}
 	if hex, ok := strings.CutPrefix(path, buildIDPrefix); ok {
 		o.Module, o.err = l.openByID(hex)
 	} else {

@@ -28,14 +28,6 @@ const (
 	readAhead = 1 << 20
 )
 
-// CollectRarely tunes the garbage collector for a command that only reads debug
-// information, and so keeps nearly all that it allocates.
-func CollectRarely() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(800)
-	}
-}
-
 // Dialect is a way to ask and to answer. Requests come without the white space
 // around them.
 type Dialect interface {
@@ -85,7 +77,7 @@ func (s *Server) Serve(args []string, in io.Reader, out io.Writer) (err error) {
 		_, err := out.Write(answers)
 		return err
 	}
-	b := &batch{Server: s, out: out}
+	b, bulk := &batch{Server: s, out: out}, false
 	buffer, held := make([]byte, readAhead), 0 // held bytes are a line that has not ended
 	for {
 		n, err := in.Read(buffer[held:])
@@ -94,8 +86,10 @@ func (s *Server) Serve(args []string, in io.Reader, out io.Writer) (err error) {
 		} else if err != nil {
 			return err
 		}
-		if n >= maxRequest/2 {
+		if n >= maxRequest/2 && !bulk {
+			bulk = true
 			widenPipe(in)
+			useHugePages()
 		}
 		whole := bytes.LastIndexByte(buffer[:held+n], '\n') + 1
 		if err := b.serve(buffer[:whole]); err != nil {

@@ -54,7 +54,7 @@ func askLLVM(t *testing.T, file string, addresses []uint64) [][]frame {
 }
 
 func askSonde(t *testing.T, m *module.Module, a uint64) []frame {
-	found, err := m.MangledFrames(nil, addr.Linked(a))
+	found, err := m.FramesWith(nil, addr.Linked(a), 0)
 	if err != nil && !errors.Is(err, module.ErrNotFound) {
 		t.Fatal(err)
 	}

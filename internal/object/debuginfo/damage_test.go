@@ -63,7 +63,7 @@ func exercise(d *debuginfo.Data) (frames int) {
 	const limit = 300
 	asked := 0
 	for a := range d.Boundaries {
-		found, _ := d.Frames(nil, a, true)
+		found, _ := d.Frames(nil, a, debuginfo.AllDetail)
 		frames += len(found)
 		d.Scopes(a)
 		if asked++; asked > limit {

@@ -123,7 +123,7 @@ func checkScopes(t *testing.T, d *debuginfo.Data, addresses []uint64) {
 				fromScopes = append(fromScopes, at(s.Decl()))
 			}
 		}
-		frames, _ := d.Frames(nil, addr.Linked(a), true)
+		frames, _ := d.Frames(nil, addr.Linked(a), debuginfo.AllDetail)
 		for _, f := range frames {
 			if f.Mangled != "" {
 				fromFrames = append(fromFrames, at(debuginfo.Position{File: f.StartFile, Line: f.StartLine}))
@@ -208,7 +208,7 @@ func TestDiscardedCodeIsNotReported(t *testing.T) {
 					t.Errorf("found %d discarded copies and %d of kept, want 0 and 1", dead, live)
 				}
 				for _, a := range p.Addresses(t, 0) {
-					frames, _ := d.Frames(nil, addr.Linked(a), true)
+					frames, _ := d.Frames(nil, addr.Linked(a), debuginfo.AllDetail)
 					if len(frames) > 1 || len(frames) == 1 && path.Base(frames[0].File) == "dead.c" && (frames[0].Line != 4 || frames[0].Function != "kept") {
 						t.Fatalf("%#x: %+v", a, frames)
 					}
@@ -223,7 +223,7 @@ func TestConcurrentUse(t *testing.T) {
 	addresses := p.Addresses(t, 2000)
 	answers := func(d *debuginfo.Data) (frames []debuginfo.Frame) {
 		for _, a := range addresses {
-			frames, _ = d.Frames(frames, addr.Linked(a), true)
+			frames, _ = d.Frames(frames, addr.Linked(a), debuginfo.AllDetail)
 		}
 		return frames
 	}

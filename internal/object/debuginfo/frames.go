@@ -23,10 +23,23 @@ type Frame struct {
 	Inlined                     bool        // into the next frame
 }
 
+// Detail selects the parts of a [Frame] that take work to find. The others may be left empty.
+type Detail uint8
+
+// The parts.
+const (
+	WithFunction  Detail = 1 << iota // takes demangling
+	WithStartFile                    // often takes another unit's line table
+	AllDetail     = WithFunction | WithStartFile
+)
+
 // function is what all copies of a function in a unit share.
 type function struct {
-	mangled, declFile string
-	declLine          uint32
+	mangled  string
+	declLine uint32
+
+	fileOnce sync.Once
+	declFile string
 
 	nameOnce sync.Once
 	name     string
@@ -43,6 +56,10 @@ type mangledName struct {
 	source lazy[string]
 }
 
+func (f *function) findFile() {
+	f.declFile = position(f.die.Inherited(dwarf.AttrDeclFile), Value{}, Value{}).File
+}
+
 func (f *function) findName() {
 	if s := f.shared; s != nil {
 		f.name = s.source.get(func() string { return demangle.Name(s.symbol) })
@@ -53,13 +70,12 @@ func (f *function) findName() {
 	}
 }
 
-// Frames appends the frames at pc, innermost first. Function is filled in only
-// if named is set, since that takes demangling. A frame has no name at all if
+// Frames appends the frames at pc, innermost first. A frame has no name at all if
 // only the line table covers pc.
 //
 // An assembler describes each alias of a function as a function of its own. For
 // such code Frames reports that a symbol may have a better name.
-func (d *Data) Frames(dst []Frame, pc addr.Linked, named bool) (_ []Frame, preferSymbol bool) {
+func (d *Data) Frames(dst []Frame, pc addr.Linked, detail Detail) (_ []Frame, preferSymbol bool) {
 	u := d.UnitAt(pc)
 	if u == nil {
 		return dst, false
@@ -82,7 +98,11 @@ func (d *Data) Frames(dst []Frame, pc addr.Linked, named bool) (_ []Frame, prefe
 		call := u.details(&tree.calls[i])
 		dst = appendFrame(dst, call.function, lines, at)
 		frame := &dst[len(dst)-1]
-		if named {
+		if detail&WithStartFile != 0 {
+			call.function.fileOnce.Do(call.function.findFile)
+			frame.StartFile = call.function.declFile
+		}
+		if detail&WithFunction != 0 {
 			call.function.nameOnce.Do(call.function.findName)
 			frame.Function = call.function.name
 		}
@@ -98,7 +118,7 @@ func (d *Data) Frames(dst []Frame, pc addr.Linked, named bool) (_ []Frame, prefe
 func appendFrame(dst []Frame, fn *function, lines *lineTable, at sourcePoint) []Frame {
 	dst = append(dst, Frame{})
 	f := &dst[len(dst)-1]
-	f.Mangled, f.StartFile, f.StartLine = fn.mangled, fn.declFile, int(fn.declLine)
+	f.Mangled, f.StartLine = fn.mangled, int(fn.declLine)
 	f.File, f.Line, f.Column, f.Discriminator = lines.path(uint64(at.file)), int(at.line), int(at.column), int(at.discriminator)
 	return dst
 }
@@ -170,7 +190,7 @@ func functionOf(d DIE) *function {
 }
 
 func newFunction(d DIE) *function {
-	var name, linkage, file, line Value
+	var name, linkage, line Value
 	inherit := func(dst *Value, v Value) {
 		if !dst.Valid() {
 			*dst = v
@@ -184,8 +204,6 @@ func newFunction(d DIE) *function {
 				inherit(&name, v)
 			case dwarf.AttrLinkageName, attrMIPSLinkageName:
 				inherit(&linkage, v)
-			case dwarf.AttrDeclFile:
-				inherit(&file, v)
 			case dwarf.AttrDeclLine:
 				inherit(&line, v)
 			case dwarf.AttrAbstractOrigin, dwarf.AttrSpecification:
@@ -194,8 +212,7 @@ func newFunction(d DIE) *function {
 		}
 		at = next.Ref()
 	}
-	decl := position(file, line, Value{})
-	f := &function{die: d, declFile: decl.File, declLine: uint32(decl.Line)}
+	f := &function{die: d, declLine: line.number()}
 	switch symbol := linkage.Str(); {
 	case strings.HasPrefix(symbol, "_Z") || strings.HasPrefix(symbol, "_R"):
 		f.shared = d.u.file.intern(symbol)

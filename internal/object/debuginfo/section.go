@@ -31,9 +31,10 @@ type file struct {
 	abbrev, str, strOffsets, line, lineStr, addr, aranges section
 	ranges, rnglists, loc, loclists, cuIndex, tuIndex     section
 
-	abbrevs     sync.Map      // abbrevKey -> *abbrevTable
-	abbrevBytes atomic.Uint64 // parsed into them
-	signatures  func() map[uint64]*Unit
+	abbrevs      sync.Map      // abbrevKey -> *abbrevTable
+	abbrevBytes  atomic.Uint64 // parsed into them
+	indexedLines atomic.Uint64 // bytes of line programs that have a sequenceIndex
+	signatures   func() map[uint64]*Unit
 }
 
 func (d *Data) newFile(source Source, split bool) *file {

@@ -9,15 +9,17 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 )
 
-// rowsPerMark trades the memory of a sequenceIndex against the part of the
-// program that each look-up runs again.
-const rowsPerMark = 12
+// The number of rows between marks trades the memory of a sequenceIndex against the
+// part of the program that each look-up runs again. A file's first denseBytes of
+// line programs get more marks, which is all of them in a library of usual size.
+const denseRows, sparseRows, denseBytes = 4, 12, 4 << 20
 
 // sequenceIndex finds the row for an address without keeping every row.
 type sequenceIndex struct {
 	spans  spanSet     // a span's id indexes starts
 	starts []uint32    // for each sequence, its first mark; then the number of marks
-	marks  []lineState // every rowsPerMark-th row of each sequence
+	marks  []lineState // every step-th row of each sequence
+	step   int
 	// folded has, for a sequence whose code the linker has merged with others', the one to use.
 	folded map[int]int
 }
@@ -25,10 +27,13 @@ type sequenceIndex struct {
 func (t *lineTable) indexSequences() {
 	const smallRowSize = 3 // Memory that is never touched costs less than growing.
 	x := &t.index
-	x.starts, x.marks = []uint32{0}, make([]lineState, 0, len(t.data)/(smallRowSize*rowsPerMark)+1)
+	if x.step = denseRows; t.u.file.indexedLines.Add(uint64(len(t.data))) > denseBytes {
+		x.step = sparseRows
+	}
+	x.starts, x.marks = []uint32{0}, make([]lineState, 0, (len(t.data)-t.program)/(smallRowSize*x.step)+1)
 	for s := t.begin(); t.next(&s); {
 		start, first, live := s.addr, len(x.marks), t.u.file.live(s.addr)
-		for ok := true; ok && s.flags&flagEndSequence == 0; ok = t.run(&s, rowsPerMark, math.MaxUint64) {
+		for ok := true; ok && s.flags&flagEndSequence == 0; ok = t.run(&s, x.step, math.MaxUint64) {
 			if live {
 				x.marks = append(x.marks, s)
 			}
@@ -92,7 +97,7 @@ func (t *lineTable) rowAt(pc addr.Linked, row *lineState) bool {
 		sequence = own
 	}
 	*row = *x.markBefore(sequence, uint64(pc)+1)
-	t.run(row, rowsPerMark, uint64(pc))
+	t.run(row, x.step, uint64(pc))
 	return true
 }
 

@@ -72,7 +72,7 @@ func FuzzRecords(f *testing.F) {
 			t.Fatal(err)
 		}
 		r := newReader(bytes.NewReader(file.Bytes()), int64(file.Len()), "key")
-		if got, _ := r.frames(nil, addr.Linked(a), true); len(got) > maxFrames && !r.damaged.Load() {
+		if got, _ := r.frames(nil, addr.Linked(a), debuginfo.AllDetail); len(got) > maxFrames && !r.damaged.Load() {
 			t.Errorf("%d frames, and no damage noticed", len(got))
 		}
 	})

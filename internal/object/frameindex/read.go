@@ -129,16 +129,20 @@ func (r *reader) rowAt(a addr.Linked, f *debuginfo.Frame) (call uint64) {
 
 // frames answers as debuginfo.Data.Frames does. Afterwards the caller must see
 // whether r is damaged.
-func (r *reader) frames(dst []debuginfo.Frame, a addr.Linked, named bool) (_ []debuginfo.Frame, preferSymbol bool) {
+func (r *reader) frames(dst []debuginfo.Frame, a addr.Linked, detail debuginfo.Detail) (_ []debuginfo.Frame, preferSymbol bool) {
 	var f debuginfo.Frame
 	call := r.rowAt(a, &f)
 	for depth := 0; call != 0; depth++ {
 		c := r.record(call)
 		function := r.record(c.ULEB())
-		if name := function.ULEB(); named {
+		if name := function.ULEB(); detail&debuginfo.WithFunction != 0 {
 			f.Function = r.string(name)
 		}
-		f.Mangled, f.StartFile, f.StartLine = r.string(function.ULEB()), r.string(function.ULEB()), int(function.ULEB())
+		f.Mangled = r.string(function.ULEB())
+		if file := function.ULEB(); detail&debuginfo.WithStartFile != 0 {
+			f.StartFile = r.string(file)
+		}
+		f.StartLine = int(function.ULEB())
 		r.check(&function)
 		if call = c.ULEB(); call == 0 {
 			f.Start, preferSymbol = addr.Linked(c.ULEB()), c.ULEB() != 0

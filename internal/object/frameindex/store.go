@@ -127,11 +127,11 @@ func (e Entry) Open() *Index {
 
 // Frames answers as [debuginfo.Data.Frames] did, unless the index has turned out
 // to be damaged.
-func (x *Index) Frames(dst []debuginfo.Frame, a addr.Linked, named bool) (_ []debuginfo.Frame, preferSymbol, ok bool) {
+func (x *Index) Frames(dst []debuginfo.Frame, a addr.Linked, detail debuginfo.Detail) (_ []debuginfo.Frame, preferSymbol, ok bool) {
 	if !x.Usable() {
 		return dst, false, false
 	}
-	frames, preferSymbol := x.reader.frames(dst, a, named)
+	frames, preferSymbol := x.reader.frames(dst, a, detail)
 	if !x.Usable() {
 		return dst, false, false
 	}
@@ -194,7 +194,7 @@ func (e Entry) Build(d *debuginfo.Data, complete func() error) (path string, err
 	if err != nil {
 		return "", err
 	}
-	defer root.Remove(temporary) //nolint:errcheck // After the rename there is none.
+	defer root.Remove(temporary) //nolint:errcheck // This fails harmlessly once the file is renamed.
 	defer file.Close()
 	out := bufio.NewWriterSize(file, 1<<20)
 	// There is no sync: the checksums catch what a crash leaves.

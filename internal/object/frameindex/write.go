@@ -78,7 +78,7 @@ func write(out io.Writer, key string, d *debuginfo.Data) error {
 	var last row
 	for _, a := range slices.Compact(boundaries) {
 		var preferSymbol bool
-		frames, preferSymbol = d.Frames(frames[:0], a, true)
+		frames, preferSymbol = d.Frames(frames[:0], a, debuginfo.AllDetail)
 		if len(frames) > maxFrames {
 			return errTooLarge
 		}

@@ -22,14 +22,12 @@ type Frame = debuginfo.Frame
 // own table, then symbols, so a variable's address gives its name.
 //
 // If nothing covers a, the error is [ErrNotFound], unless damage may be the cause.
-func (m *Module) Frames(dst []Frame, a addr.Linked) ([]Frame, error) { return m.frames(dst, a, true) }
-
-// MangledFrames is like [Module.Frames], but saves the work of filling in Function.
-func (m *Module) MangledFrames(dst []Frame, a addr.Linked) ([]Frame, error) {
-	return m.frames(dst, a, false)
+func (m *Module) Frames(dst []Frame, a addr.Linked) ([]Frame, error) {
+	return m.FramesWith(dst, a, debuginfo.AllDetail)
 }
 
-func (m *Module) frames(dst []Frame, a addr.Linked, named bool) (out []Frame, err error) {
+// FramesWith is like [Module.Frames], but saves the work for the parts that are not wanted.
+func (m *Module) FramesWith(dst []Frame, a addr.Linked, detail debuginfo.Detail) (out []Frame, err error) {
 	if fault := m.fault.Load(); fault != nil {
 		return dst, *fault
 	}
@@ -42,16 +40,16 @@ func (m *Module) frames(dst []Frame, a addr.Linked, named bool) (out []Frame, er
 		}
 	}()
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
-	return m.findFrames(dst, a, named)
+	return m.findFrames(dst, a, detail)
 }
 
-func (m *Module) findFrames(dst []Frame, a addr.Linked, named bool) ([]Frame, error) {
-	frames, preferSymbol, indexed := m.index().Frames(dst, a, named)
+func (m *Module) findFrames(dst []Frame, a addr.Linked, detail debuginfo.Detail) ([]Frame, error) {
+	frames, preferSymbol, indexed := m.index().Frames(dst, a, detail)
 	if !indexed && m.DWARF() != nil {
 		if m.unindexed.Load() < heavyUse {
 			m.unindexed.Add(1)
 		}
-		frames, preferSymbol = m.DWARF().Frames(dst, a, named)
+		frames, preferSymbol = m.DWARF().Frames(dst, a, detail)
 	}
 	described := len(frames) > len(dst)
 	if !described {
@@ -59,7 +57,7 @@ func (m *Module) findFrames(dst []Frame, a addr.Linked, named bool) ([]Frame, er
 	}
 	outer := &frames[len(frames)-1]
 	if outer.Mangled == "" || preferSymbol {
-		m.nameBySymbol(outer, a, named)
+		m.nameBySymbol(outer, a, detail&debuginfo.WithFunction != 0)
 	}
 	// Where there are symbols, Go's table has nothing for the gaps between them.
 	if !described && (outer.Mangled != "" || !m.bin.HasSymtab()) {

@@ -49,8 +49,8 @@ func TestIndexIsLossless(t *testing.T) {
 			var got, want []module.Frame
 			var gotFlag, wantFlag, ok bool
 			for i, a := range p.Addresses(t, 0) {
-				want, wantFlag = m.DWARF().Frames(want[:0], addr.Linked(a), i%3 > 0)
-				if got, gotFlag, ok = x.Frames(got[:0], addr.Linked(a), i%3 > 0); !ok || gotFlag != wantFlag || !slices.Equal(got, want) {
+				want, wantFlag = m.DWARF().Frames(want[:0], addr.Linked(a), debuginfo.Detail(i%4))
+				if got, gotFlag, ok = x.Frames(got[:0], addr.Linked(a), debuginfo.Detail(i%4)); !ok || gotFlag != wantFlag || !slices.Equal(got, want) {
 					t.Fatalf("%#x: the index gives %+v, and DWARF %+v", a, got, want)
 				}
 			}
