@@ -223,3 +223,17 @@ func (p tab) testSpans(t *testing.T) {
 	p.open(t, "--unfinished")
 	equal(t, "rows", 2, len(p.cells("#functions")))
 }
+
+func (p tab) testBounds(t *testing.T) {
+	events := outputtest.Script("1 10 call f\n3 10 return f @1\n10 10 call f\n90 10 unwound f @10\n100 10 call f\n120 10 return f @100")
+	events[3].Flags |= event.AtMost
+	events[5].Flags |= event.AtLeast
+	p.show(t, events)
+	row := p.cells("#functions")[0]
+	testprog.Contains(t, row[0], "1 unwound", "2 untimed")
+	equal(t, "calls and total", []string{"3", "2.00us"}, row[1:3])
+	p.Click("#functions td button")
+	testprog.Contains(t, p.Text(".slowest"), "<80.0us", ">20.0us")
+	p.Click(".slowest button")
+	testprog.Contains(t, p.Text("#details"), "unwound after at most 80.0us\nStart")
+}

@@ -82,6 +82,7 @@ func (p tab) testAll(t *testing.T) {
 	t.Run("details", p.testDetails)
 	t.Run("groups, sums and changes", p.testGrids)
 	t.Run("spans, and what never ended", p.testSpans)
+	t.Run("bounds", p.testBounds)
 	t.Run("theme", p.testTheme)
 	t.Run("text stays text", p.testText)
 	t.Run("timeline", p.testTimeline)

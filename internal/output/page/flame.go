@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/paths"
 )
@@ -36,10 +37,7 @@ func (f *flame) Finish(c *calls.Call) {
 	}
 	key := c.Thread.Key()
 	visited := f.visited[key]
-	for len(visited) <= c.Depth {
-		visited = append(visited, 0)
-	}
-	took := visited[c.Depth]
+	took := *grow.At(&visited, c.Depth)
 	if visited[c.Depth] = 0; c.Timed() && c.Entered {
 		f.unselected[f.Node(c)] += max(0, c.Duration()-c.Self-took)
 		took = c.Duration()

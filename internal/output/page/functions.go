@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/output/stats"
@@ -20,16 +21,6 @@ const (
 type function struct {
 	latency stats.Latency
 	slowest []record // longest first
-}
-
-func (p *page) function(f *calls.Function) *function {
-	for len(p.functions) <= f.ID {
-		p.functions = append(p.functions, nil)
-	}
-	if p.functions[f.ID] == nil {
-		p.functions[f.ID] = &function{}
-	}
-	return p.functions[f.ID]
 }
 
 func (f *function) add(c *calls.Call, d *details) {
@@ -70,7 +61,7 @@ type slowCall struct {
 	Start    int64         `json:"start"`
 	Duration int64         `json:"duration"`
 	Self     time.Duration `json:"self"`
-	Ending   calls.Ending  `json:"ending"`
+	Ending   int64         `json:"ending"`
 	PID      int32         `json:"pid"`
 	Thread   string        `json:"thread"`
 	Values   string        `json:"values"`
@@ -112,7 +103,7 @@ func (p *page) functionRow(r *stats.Row) functionRow {
 	if r.Timed {
 		row.Total, row.Self = &r.Total, &r.Self
 	}
-	f := p.function(r.Function)
+	f := grow.At(&p.functions, r.ID)
 	if r.Returned.Count > 0 {
 		row.P50, row.P99, row.Max = new(r.Percentile(50)), new(r.Percentile(99)), new(r.Percentile(100))
 		first, end := f.latency.Used()
@@ -121,7 +112,7 @@ func (p *page) functionRow(r *stats.Row) functionRow {
 	for _, call := range f.slowest {
 		row.Slowest = append(row.Slowest, slowCall{
 			Start: int64(call.start - p.origin), Duration: int64(call.end - call.start),
-			Self: call.self, Ending: call.ending, PID: call.thread.PID,
+			Self: call.self, Ending: call.endingCode(), PID: call.thread.PID,
 			Thread: call.threadName(), Values: call.values, Stack: p.details.show(call.stack),
 		})
 	}

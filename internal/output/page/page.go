@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -71,7 +72,7 @@ type page struct {
 	table     *stats.Table
 	flame     *flame
 	timeline  timeline
-	functions []*function // by ID
+	functions []function // by ID
 	details   details
 
 	started     bool
@@ -149,8 +150,8 @@ func (p *page) Finish(c *calls.Call) {
 			p.missing++
 		}
 	}
-	if c.Timed() {
-		p.function(c.Function).add(c, &p.details)
+	if c.Counted() && c.Ending.HasDuration() {
+		grow.At(&p.functions, c.Function.ID).add(c, &p.details)
 	}
 }
 

@@ -5,7 +5,7 @@
 /**
  * @typedef {{parent: ?number[], name: ?number[], frames?: string[], count?: number[], weight?: number[], time?: number[],
  *   ownWeight?: number[], ownTime?: number[], traced?: number[]}} Tree
- * @typedef {{start: number, duration: number, self: number, ending: number, pid: number, thread: string, values: string, stack: number}} SlowCall
+ * @typedef {{start: number, duration: number, self: number, ending: number, bound: number, pid: number, thread: string, values: string, stack: number}} SlowCall
  * @typedef {{name: string, file: string, place: string, sampled?: string, calls: number, period?: number, within?: number, span?: boolean,
  *   marks?: string[], total?: number, self?: number, p50?: number, p99?: number, max?: number,
  *   firstBucket?: number, buckets?: number[], slowest?: SlowCall[]}} FunctionRow

@@ -1,7 +1,7 @@
 // The timeline's content: a lane for each thread, with a row for each depth.
 
 /**
- * @typedef {{start: number, end: number, name: number, ending: number, stack: number, values: string,
+ * @typedef {{start: number, end: number, name: number, ending: number, bound: number, stack: number, values: string,
  *   self: number, thread: string, pid: number, parent: ?Call, row: Row, index: number}} Call
  * @typedef {{start: number, end: number, count: number, busy: number, name: number}} Block
  * @typedef {{lane: Lane, top: number, calls: Call[], blocks: Block[], index: number}} Row
@@ -12,6 +12,13 @@ const ROW = 19, LANE_PADDING = 5, MAX_ROWS = 200;
 const INSTANT = 0, RETURNED = 1, UNWOUND = 2, UNFINISHED = 3;
 /** The words that find calls by how they ended. */
 const ENDINGS = {unwound: UNWOUND, unfinished: UNFINISHED};
+
+/** The bound is 1 if the duration is at least what it says, and 2 if at most. @param {number} code */
+function unpackEnding(code) {
+  return {ending: code & 7, bound: code >> 3};
+}
+
+for (const call of functions.flatMap((f) => f.slowest ?? [])) Object.assign(call, unpackEnding(call.ending));
 
 /** @param {PackedLane} packed @param {number} top @returns {Lane} */
 function unpackLane(packed, top) {
@@ -32,7 +39,7 @@ function unpackLane(packed, top) {
     while (level < MAX_ROWS && rowAt(level).calls.at(-1)?.end > start) level++;
     const row = rowAt(level), thread = `${names[comm] && `${names[comm]}/`}${tid || packed.pid}${goroutine}`;
     const call = {
-      start, end, name, ending, stack, self, thread, pid: packed.pid,
+      start, end, name, ...unpackEnding(ending), stack, self, thread, pid: packed.pid,
       values: packed.values[i / 9], parent: open.at(-1) ?? null, row, index: row.calls.length,
     };
     row.calls.push(call);

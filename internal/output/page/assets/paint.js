@@ -140,7 +140,7 @@ class Painter {
       }
       const width = right - left;
       this.box(fill, left, y, width > 3 ? width - 1 : Math.max(1, width), ROW - 1);
-      if (call.ending > RETURNED) this.box(this.theme.warning, Math.max(left, right - 3), y, 2, ROW - 1);
+      if (call.ending > RETURNED || call.bound) this.box(this.theme.warning, Math.max(left, right - 3), y, 2, ROW - 1);
       const x = Math.max(left, this.gutter) + 5;
       if (right - x > 20) this.caption(call, lit ? this.theme['on-fill'] : this.theme.muted, x, y + ROW / 2, right - x - 3);
     }

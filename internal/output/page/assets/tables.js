@@ -116,7 +116,7 @@ function openFunction(f, timeline) {
     styled(make('i'), {width: count ? `max(2px, ${formatShare(count, most)})` : '0'}),
   ]);
   const slowest = f.slowest.map((call) => {
-    const button = make('button', make('b', formatDuration(call.duration)),
+    const button = make('button', make('b', ['', '>', '<'][call.bound] + formatDuration(call.duration)),
       make('span.place', `${formatTime(call.start)} ${call.thread}`),
       make('span', call.ending > RETURNED && make('span.flag', call.ending === UNWOUND ? 'unwound' : 'unfinished'), ' ', valuesOnOneLine(call.values)));
     button.title = 'Show on the timeline';

@@ -197,14 +197,14 @@ class Timeline {
 
 /** @param {Call} call */
 function hasSelf(call) {
-  return call.ending === RETURNED || call.ending === UNWOUND;
+  return !call.bound && (call.ending === RETURNED || call.ending === UNWOUND);
 }
 
 /** @param {Call} call */
 function lengthOf(call) {
-  const duration = ['', 'at least ', 'at most '][call.ending >> 3] + formatDuration(call.end - call.start);
+  const duration = ['', 'at least ', 'at most '][call.bound] + formatDuration(call.end - call.start);
   return ['', duration, `unwound after ${duration}`, `unfinished after ${duration}`, `its end was lost, within ${duration}`,
-    'its start was lost', `continues after ${duration}`][call.ending & 7];
+    'its start was lost', `continues after ${duration}`][call.ending];
 }
 
 /** @param {Call} call @param {string} name @returns {HTMLElement[]} */
