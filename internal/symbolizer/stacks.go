@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -57,7 +58,7 @@ func (t *stackTable) reset(n int) {
 	t.names.makeRoom()
 	t.files.makeRoom()
 	if cap(t.frames) < 2*n {
-		t.frames = make([]storedFrame, 0, 2*n) // Memory that is never touched costs less than growing.
+		t.frames = make([]storedFrame, 0, 2*n) // Overestimate: untouched pages cost less than growing the slice.
 	}
 	t.frames, t.starts, t.last = append(t.frames[:0], storedFrame{}), append(t.starts[:0], storedStart{}), t.last[:0]
 }
@@ -79,8 +80,8 @@ func (t *stackTable) add(frames []module.Frame) (id stackID) {
 				continue
 			}
 		}
-		if t.frames = append(doubled(t.frames), stored); t.withStarts {
-			t.starts = append(doubled(t.starts), start)
+		if t.frames = append(grow.Double(t.frames, 1), stored); t.withStarts {
+			t.starts = append(grow.Double(t.starts, 1), start)
 		}
 		id = stackID(len(t.frames) - 1)
 		t.last = append(t.last[:depth], id)

@@ -3,6 +3,8 @@ package symbolizer
 import (
 	"strings"
 	"unsafe"
+
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 const (
@@ -52,7 +54,7 @@ func (t *textTable) add(s string) textID {
 	if s == "" {
 		return 0
 	}
-	// What is not a mangled name is as quick to render again as to look up.
+	// A name that is not mangled is as quick to render again as to look up.
 	mangled := strings.HasPrefix(s, "_Z") || strings.HasPrefix(s, "_R")
 	if mangled {
 		if id, ok := t.demangled[s]; ok {
@@ -60,18 +62,9 @@ func (t *textTable) add(s string) textID {
 		}
 	}
 	id := textID(len(t.texts))
-	if t.texts = append(doubled(t.texts), t.render(s)); mangled {
+	if t.texts = append(grow.Double(t.texts, 1), t.render(s)); mangled {
 		t.demangled[s] = id
 		t.demangledSize += len(t.texts[id])
 	}
 	return id
-}
-
-// doubled returns s with room for one more. It leaves less garbage than append,
-// whose steps are smaller.
-func doubled[T any](s []T) []T {
-	if len(s) < cap(s) {
-		return s
-	}
-	return append(make([]T, 0, 2*len(s)+1), s...)
 }

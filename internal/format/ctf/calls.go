@@ -39,7 +39,7 @@ type calls struct {
 	data      []byte
 }
 
-// forget is for a loss, after which an exit may be that of a call that was not seen.
+// forget drops the open calls after lost events, when an exit may be that of a call that was not seen.
 func (c *calls) forget() { c.stacks, c.open, c.lastStack = nil, 0, nil }
 
 func (c *calls) stackOf(t thread) *[]openCall {

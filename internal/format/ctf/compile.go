@@ -224,13 +224,13 @@ func (c *compiler) resolve(path []string, up int) *field {
 			up--
 			continue
 		}
-		c.fields += len(f.members) / 64 // Searching is work too.
+		c.fields += len(f.members) / 64 // The search counts as fields too, which bounds its time.
 		rest := path
 		if tail, ok := strings.CutPrefix(joined, f.name+"."); ok && strings.Contains(f.name, ".") {
 			rest = strings.Split(tail, ".")
 		}
 		for i, name := range rest {
-			// A path does not name the element or the option that it passes through.
+			// A path has no component for an array's element or a variant's option.
 			for i > 0 && f != nil && f.Class != tsdl.Struct && len(f.members) > 0 && slices.Contains(c.open, f) {
 				f = f.members[len(f.members)-1]
 			}

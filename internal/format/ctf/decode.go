@@ -14,7 +14,7 @@ import (
 const maxEvent = 16 << 20
 
 // An event's values may take this many bytes once decoded, and more for each
-// stored bit. Structures with nothing in them could make megabytes of one byte.
+// stored bit. Without this bound, empty structures could turn one byte into megabytes.
 const freeBytes, bytesPerBit = 4 << 10, 64
 
 var (

@@ -29,7 +29,7 @@ const (
 	closes
 )
 
-// The events that are also written.
+// The names of the events that Writer writes too.
 const (
 	dumpProvider = "lttng_ust_statedump:"
 	libProvider  = "lttng_ust_lib:"
@@ -141,7 +141,7 @@ func (l *loader) apply(e *event.Event, what meaning, t *trace) {
 		}
 	case unloads:
 		l.unmap(e.PID, p, base)
-	case closes: // The object may stay. Only unload tells, if the trace has it.
+	case closes: // dlclose need not unmap the object. The unload event says when it does, if that is enabled.
 		if o := p.objects[base]; o != nil && o.opened > 0 && !t.declared[unloadEvent] {
 			if o.opened--; o.opened == 0 {
 				l.unmap(e.PID, p, base)

@@ -30,7 +30,7 @@ const (
 // Is reports whether path is a folder with a CTF trace in or below it, or a trace's metadata file.
 func Is(path string) bool {
 	found := false
-	_ = findTraces(path, func(string) error { // What cannot be listed has no trace that could be read.
+	_ = findTraces(path, func(string) error { // A folder that cannot be listed holds no readable trace.
 		found = true
 		return fs.SkipAll
 	})

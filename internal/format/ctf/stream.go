@@ -234,7 +234,7 @@ func (s *stream) beginPacket() bool {
 	// that it counts as discarded came after the packet's last.
 	s.lossCount = (discarded - s.discarded) & s.class.discardedMask // A 32-bit program's count wraps.
 	if s.lossAtEnd = int64(s.lossCount) > 0; first && sequence > 0 {
-		s.lossAtEnd = false // That count is of a time before this trace.
+		s.lossAtEnd = false // Those events were discarded before this trace began.
 	}
 	s.sequence, s.discarded, s.packets = sequence, discarded, s.packets+1
 	if gap {

@@ -147,7 +147,7 @@ func (s *attributes) of(kind RecordType, record []byte) (*attribute, uint64, err
 	}
 	a := s.all[0]
 	if len(s.all) > 1 {
-		// What perf makes up has the ID 0.
+		// Records that perf synthesizes have the ID 0.
 		if id := a.id(kind, record); id != 0 {
 			if a = s.byID[id]; a == nil {
 				return nil, 0, errUnknownID

@@ -181,7 +181,7 @@ func (r *Reader) readRecord() RecordType {
 			break
 		}
 		r.inRound = time != 0
-		// What perf makes up has no time. Mappings then hold from the start, but totals come last.
+		// Synthesized records have no time. Mappings then hold from the start, but totals come last.
 		if time == 0 && kind == RecordLostSamples {
 			time = r.sorter.newest
 		}

@@ -108,7 +108,7 @@ func (r *Reader) countLoss(rec *Record) (count uint64, ok bool) {
 
 func (r *Reader) readMapping(e event.Event, rec *Record) {
 	m, mode := rec.Mapping, rec.Misc&miscMode
-	if mode > modeUser { // A guest's.
+	if mode > modeUser { // The mapping is a virtual machine's.
 		return
 	}
 	object := m.Path

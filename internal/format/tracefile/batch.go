@@ -35,7 +35,7 @@ func (w *Writer) WriteBatch(batch *event.Event) error {
 		if err := w.Write(&e); err != nil {
 			return err
 		}
-		if w.events == 1 { // It began a chunk.
+		if w.events == 1 { // Write began a new chunk, so the numbers are stale.
 			x.reset(batch.Calls)
 		}
 		if x.threads[s.Thread] = w.current; s.Duration == event.Entering {
@@ -205,7 +205,7 @@ func (r *Reader) decodeOfThread(t *threadState, from column, list []event.BatchE
 	x := r.batches
 	steps, times, places := from, r.columns[columnTimes], x.places
 	owner, thread, calls, depth, n := x.owner(t), x.threads[t.index].index, t.calls[:cap(t.calls)], len(t.calls), 0
-	after := uint64(r.time - x.from) // So few short gaps cannot overflow a step's time.
+	after := uint64(r.time - x.from) // With so few events, the sum of their short time deltas cannot overflow a step's time.
 	for ; n < len(list); n++ {
 		step, stepEnd := shortAt(steps.data, steps.at)
 		gap, gapEnd := shortAt(times.data, times.at)

@@ -2,10 +2,10 @@ package tracefile
 
 import (
 	"encoding/binary"
-	"slices"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // builder turns events into the columns of one chunk. It defines a thread,
@@ -177,19 +177,11 @@ func (b *builder) switchTo(t *threadState) {
 // define adds a record whose body was built on b.scratch.
 func (b *builder) define(kind uint64, body encoder) {
 	records := &b.columns[columnRecords]
-	*records = roomFor(*records, len(body)+2*binary.MaxVarintLen64)
+	*records = grow.Double(*records, len(body)+2*binary.MaxVarintLen64)
 	*records = append(records.uint(kind).uint(uint64(len(body))), body...)
 	b.scratch = body[:0]
 	b.isFull = b.isFull || len(*records) >= fullBytes || b.listLength >= maxChunkListItems/2 ||
 		len(b.frameList) >= maxChunkFrames-maxStackFrames
-}
-
-// roomFor grows a slice in fewer steps than append does a large one.
-func roomFor[S ~[]E, E any](s S, more int) S {
-	if cap(s)-len(s) < more {
-		return slices.Grow(s, 2*len(s)+more)
-	}
-	return s
 }
 
 // isAt reports whether e has all that s says, apart from its kind and content.
@@ -210,8 +202,8 @@ func (b *builder) siteOf(e *event.Event, has uint8) uint32 {
 	s := site{e.Kind, e.Flags, has, e.Parent, e.Addr, e.Schema, e.Stack, e.Mapping}
 	id, ok := b.siteIDs[s]
 	if !ok {
-		id, b.sites = uint32(len(b.sites)), append(roomFor(b.sites, 1), s)
-		if e.Kind != event.Map { // A snapshot has thousands, and no two alike.
+		id, b.sites = uint32(len(b.sites)), append(grow.Double(b.sites, 1), s)
+		if e.Kind != event.Map { // A snapshot has thousands of mappings, all different, so looking for an equal one is wasted.
 			b.siteIDs[s] = id
 		}
 		b.defineSite(&s)

@@ -124,7 +124,7 @@ func (s *scanner) next() (chunk, error) {
 			s.skip(chunkHeaderSize + len(c.body))
 			return c, nil
 		}
-		// Honest damage wastes each byte once. Headers that overlap could take for ever.
+		// Accidental damage fails the checksum of each byte once. Forged, overlapping headers would take quadratic time.
 		if s.wasted > s.offset+4*maxChunkBytes {
 			return chunk{}, errors.New("the trace is too damaged to read on")
 		}

@@ -81,7 +81,7 @@ func (r *Ring) Reader() (*Reader, error) {
 	}
 	reader, err := NewReader(io.MultiReader(append(parts, bytes.NewReader(c.end))...))
 	if err == nil && len(c.list) > 0 {
-		reader.shown = c.list[0].before // Those were not lost.
+		reader.shown = c.list[0].before // The events of dropped chunks do not count as lost.
 	}
 	return reader, err
 }

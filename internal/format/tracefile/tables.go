@@ -63,7 +63,7 @@ func (t *tables) load(records []byte) error {
 			t.sites = append(t.sites, t.site(&body))
 		}
 		if err := body.Err(); err != nil {
-			t.known = known{} // It may have taken in the bad record.
+			t.known = known{} // The cache of known records may now hold the damaged one.
 			return err
 		}
 		if n == maxChunkRecords || len(t.frames) > maxChunkFrames ||

@@ -64,7 +64,7 @@ func NewWriter(out io.Writer, info *event.Info) (*Writer, error) {
 
 // Write adds an event. A Tick is not stored, but sends an old chunk on its way.
 func (w *Writer) Write(e *event.Event) error {
-	age := uint64(e.Time - w.start) // Huge if time has stepped back before the chunk.
+	age := uint64(e.Time - w.start) // The unsigned age is huge if time has stepped back to before the chunk.
 	if e.Kind == event.Tick {
 		if e.Time > w.start && age >= uint64(tickAge) {
 			w.flush()

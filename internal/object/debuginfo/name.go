@@ -62,7 +62,7 @@ func (d DIE) QualifiedName() string {
 				parts = append(parts, d.Name())
 			}
 		case dwarf.TagInlinedSubroutine:
-			if !inClass { // What lies further out is the caller's.
+			if !inClass { // The scopes further out belong to the calling function.
 				d = DIE{}
 			}
 		case dwarf.TagSubprogram:

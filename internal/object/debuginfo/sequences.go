@@ -25,7 +25,7 @@ type sequenceIndex struct {
 }
 
 func (t *lineTable) indexSequences() {
-	const smallRowSize = 3 // Memory that is never touched costs less than growing.
+	const smallRowSize = 3 // Overestimate: untouched pages cost less than growing the slice.
 	x := &t.index
 	if x.step = denseRows; t.u.file.indexedLines.Add(uint64(len(t.data))) > denseBytes {
 		x.step = sparseRows

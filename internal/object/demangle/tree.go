@@ -117,7 +117,7 @@ func itanium(symbol string, s style) (string, bool) {
 	if !d.ambiguous {
 		return name, name != ""
 	}
-	if s.bare { // It takes the whole symbol to show that the compiler was guessed wrong.
+	if s.bare { // Only parsing to the end of the symbol shows that the compiler was guessed wrong.
 		name = d.demangle(symbol, s, gcc, true)
 	}
 	other := d.demangle(symbol, s, clang, true)

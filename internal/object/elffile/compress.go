@@ -86,7 +86,7 @@ func (s *Section) readCompressionHeader() {
 			s.Name, len(data), s.Size, inflationLimit(uint64(len(data))))
 	}
 	if s.packed.err != nil {
-		s.Size = s.stored // Nobody should size anything by the claim.
+		s.Size = s.stored // Keep callers from allocating the forged size.
 	}
 }
 

@@ -34,7 +34,7 @@ func (f *File) Dynamic() Dynamic {
 		d.Interp = string(cString(f.slice(s.Offset, s.FileSize), 0, maxPathList))
 	}
 	names := f.dynamicStrings()
-	budget := len(names) + maxPathList // Forged entries may all name one long string.
+	budget := len(names) + maxPathList // Forged entries may all point at one long string, so the total is bounded.
 	name := func(at uint64) string {
 		s := cString(names, at, min(budget, maxPathList))
 		budget -= len(s)

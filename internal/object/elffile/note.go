@@ -17,7 +17,7 @@ const (
 // eachNote calls visit with the contents of the notes of one owner and type,
 // until it returns false. The error is the first damage that was passed over.
 func (f *File) eachNote(owner string, kind uint32, visit func([]byte) bool) (err error) {
-	budget := len(f.data) // Forged headers may all name the same bytes.
+	budget := len(f.data) // Forged headers may all point at the same bytes, so the total is bounded.
 	read := func(data []byte, align uint64) bool {
 		if align != 8 {
 			align = 4

@@ -27,7 +27,7 @@ type PLTEntry struct {
 func (f *File) PLT() []PLTEntry {
 	return f.plt.get(func() (entries []PLTEntry) {
 		var resolvers map[addr.Linked]string
-		budget := len(f.data) // Forged headers may all name the same bytes.
+		budget := len(f.data) // Forged headers may all point at the same bytes, so the total is bounded.
 		for _, s := range f.Sections {
 			if !s.isPLT() || budget < 0 {
 				continue

@@ -53,7 +53,7 @@ type Reloc struct {
 func (f *File) Relocs() []Reloc {
 	return f.relocs.get(func() (all []Reloc) {
 		f.dynamicSymbolTable().copyNames()
-		budget := len(f.data) // Forged headers may all name the same bytes.
+		budget := len(f.data) // Forged headers may all point at the same bytes, so the total is bounded.
 		for _, s := range f.Sections {
 			if s.Flags&elf.SHF_ALLOC != 0 && (s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL) && budget > 0 {
 				data := f.slice(s.Offset, s.stored)

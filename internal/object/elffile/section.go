@@ -68,9 +68,6 @@ func (s *Section) Prefix(n uint64) ([]byte, error) {
 // Compressed reports whether reading the section means inflating it.
 func (s *Section) Compressed() bool { return s != nil && s.packed != nil }
 
-// StoredSize returns how many bytes the section takes in the file.
-func (s *Section) StoredSize() uint64 { return s.stored }
-
 // intact returns the contents up to any damage, for readers of tables that
 // answer a damaged file with fewer entries.
 func (s *Section) intact() []byte {

@@ -288,7 +288,7 @@ func (t *symbolTable) all() []Symbol {
 	return t.decoded.get(func() []Symbol {
 		t.copyNames()
 		symbols := make([]Symbol, 0, t.count)
-		// Names share their tails, but only forged ones do so a thousandfold.
+		// Linkers merge the tails of strings, but only in a forged table do the names sum to a thousand times its size.
 		budget := 1000 * len(t.names)
 		for i := 1; i < t.count && budget >= 0; i++ {
 			symbols = append(symbols, t.symbol(i))

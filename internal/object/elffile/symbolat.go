@@ -150,7 +150,7 @@ func (f *File) scanSymbols(a addr.Linked) []placedSymbol {
 	var last addr.Linked
 	f.eachPlacedSymbol(a, &last, func(p placedSymbol) {
 		if n := len(near) - 1; n >= 0 && p.Start > last && near[n].End <= a {
-			near = near[:n] // Tables are often in order, and would be collected whole.
+			near = near[:n] // Drop the symbols that this one supersedes, or a sorted table would be collected whole.
 		}
 		near, last = append(near, p), max(last, p.Start)
 	})

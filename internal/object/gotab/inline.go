@@ -23,7 +23,6 @@ type Inline struct {
 	CallFile  string
 	CallLine  int
 	StartLine int          // 0 before Go 1.20
-	CallPC    addr.Linked  // an instruction of the parent that stands for the call
 	Ranges    []addr.Range // by address, with the code of the copies inside it
 }
 
@@ -145,7 +144,7 @@ func (t *Table) Inlines(fn Func) []Inline {
 		}
 		file, line := t.position(&r, k.pc)
 		places[index] = len(copies)
-		copies = append(copies, Inline{nameAt(t.funcNames(), k.name), parent, file, line, int(k.startLine), k.pc, nil})
+		copies = append(copies, Inline{nameAt(t.funcNames(), k.name), parent, file, line, int(k.startLine), nil})
 		return len(copies) - 1, true
 	}
 	for s := t.steps(&r, r.inlineIndexes); s.next(); {

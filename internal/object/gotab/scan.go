@@ -34,7 +34,7 @@ func pointersTo(f *elffile.File, target addr.Linked, flags elf.ProgFlag) iter.Se
 // occurrences yields where some bytes are, in the segments that have all the flags.
 func occurrences(f *elffile.File, pattern []byte, flags elf.ProgFlag) iter.Seq[addr.Linked] {
 	return func(yield func(addr.Linked) bool) {
-		budget := len(f.Bytes()) // Forged headers may all name the same bytes.
+		budget := len(f.Bytes()) // Forged headers may all point at the same bytes, so the total is bounded.
 		for s := range loaded(f, flags) {
 			data := f.At(s.Addr)
 			if budget -= len(data); budget < 0 {

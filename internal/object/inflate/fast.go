@@ -63,7 +63,7 @@ func (d *Decoder) fastPortable(inEnd, outEnd int) {
 				*(*[16]byte)(out[outPos:]) = [16]byte(out[from:])
 			}
 		} else {
-			// Each word is right as far as the distance, and the next mends the rest.
+			// The match overlaps its output: a word's first stride bytes are right, and the next overwrites the rest.
 			for stride := min(outPos-from, 8); outPos < end; outPos, from = outPos+stride, from+stride {
 				le.PutUint64(out[outPos:], le.Uint64(out[from:]))
 			}

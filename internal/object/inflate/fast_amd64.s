@@ -148,7 +148,7 @@ copy32:
 	MOVQ  LENGTH, OUT
 	JMP   loop
 
-	// Each store is right as far as the distance, and the next mends the rest.
+	// The match overlaps its output: a store's first distance bytes are right, and the next store overwrites the rest.
 near:
 	MOVOU (U), X0
 

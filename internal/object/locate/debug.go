@@ -66,7 +66,7 @@ func (o *Options) underAnyName(id addr.BuildID) *elffile.File {
 	})
 }
 
-// useful passes a debug file that has something to say.
+// useful accepts a debug file that has DWARF or symbols.
 func useful(f *elffile.File) error {
 	if f.HasDWARF() || f.HasSymtab() {
 		return nil

@@ -48,7 +48,7 @@ func (m *Module) mergeSymbols() []elffile.Symbol {
 // withoutDuplicates sorts symbols by address. A table that repeats a dynamic
 // symbol often leaves out its version, so such a repeat is a duplicate too.
 func withoutDuplicates(all []*elffile.Symbol) []elffile.Symbol {
-	// Sorting the addresses beside plain indexes keeps the symbols out of the cache.
+	// Sorting pairs of address and index moves far less memory than sorting the symbols.
 	type key struct {
 		addr  addr.Linked
 		index int

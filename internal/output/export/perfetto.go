@@ -11,6 +11,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
@@ -196,11 +197,8 @@ func (p *perfetto) strayTrackOf(c *calls.Call) uint64 {
 func processKey(t *calls.Thread) calls.Key { return calls.Key{PID: t.PID, TID: -1} }
 
 func (p *perfetto) nameOf(f *calls.Function) uint64 {
-	for len(p.named) <= f.ID {
-		p.named = append(p.named, false)
-	}
-	if !p.named[f.ID] {
-		p.named[f.ID] = true
+	if named := grow.At(&p.named, f.ID); !*named {
+		*named = true
 		p.intern(internedNames, uint64(f.ID+1), f.Label)
 	}
 	return uint64(f.ID + 1)

@@ -12,6 +12,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
 )
@@ -121,10 +122,7 @@ func (t *Tree) Node(c *calls.Call) int32 {
 
 func (t *Tree) function(c *calls.Call) *function {
 	fn := c.Function
-	for len(t.functions) <= fn.ID {
-		t.functions = append(t.functions, function{})
-	}
-	f := &t.functions[fn.ID]
+	f := grow.At(&t.functions, fn.ID)
 	if f.known {
 		return f
 	}

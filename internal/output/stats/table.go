@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 )
 
@@ -59,14 +60,11 @@ func NewTable(functions *calls.Functions) *Table { return &Table{functions: func
 
 // Row returns a function's row.
 func (t *Table) Row(f *calls.Function) *Row {
-	if f.ID < len(t.rows) && t.rows[f.ID] != nil {
-		return t.rows[f.ID]
+	row := grow.At(&t.rows, f.ID)
+	if *row == nil {
+		*row = &Row{Function: f}
 	}
-	for len(t.rows) <= f.ID {
-		t.rows = append(t.rows, nil)
-	}
-	t.rows[f.ID] = &Row{Function: f}
-	return t.rows[f.ID]
+	return *row
 }
 
 // Open does nothing: a call counts when it ends.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -107,10 +108,7 @@ func (g *groups[R]) of(c *calls.Call) *group[R] {
 }
 
 func (g *groups[R]) ofFunction(f *calls.Function) *group[R] {
-	for len(g.whole) <= f.ID {
-		g.whole = append(g.whole, nil)
-	}
-	if g.whole[f.ID] == nil {
+	if *grow.At(&g.whole, f.ID) == nil {
 		whole := &group[R]{heading: heading{Function: f}}
 		if g.isSplit() {
 			if whole.values = []byte("(<all others>)"); g.options.JSON {

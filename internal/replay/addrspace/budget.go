@@ -19,8 +19,9 @@ const (
 	changeBytes  = layoutBytes + 32*nodeBytes // a change copies a path or two of a tree
 )
 
-// budget keeps a set of layouts within maxBytes. They share most of their
-// nodes, so only a census tells their size; it takes one when they may have grown too large.
+// budget keeps a set of layouts within maxBytes. They share most of their nodes, so
+// their size is known only from a census, a walk that counts each node once. It
+// takes one whenever they may have grown too large.
 type budget struct {
 	held, added int // at the latest census, and at most since then
 	census      uint32

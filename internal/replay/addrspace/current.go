@@ -13,8 +13,8 @@ import (
 type Current struct {
 	layouts map[int32]Layout
 	budget  budget
-	// unseen is the right edge, from the root down, of the layout of unseenPID, as
-	// long as no one has seen that. A snapshot, which comes in order of address,
+	// unseen is the right spine of the tree of unseenPID, from the root down, as long
+	// as that layout has not been handed out. A snapshot, which comes in order of address,
 	// can then be added with no copying.
 	unseen    []*node
 	unseenPID int32

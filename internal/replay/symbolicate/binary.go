@@ -108,7 +108,7 @@ func (r *Resolver) open(m *event.Mapping, where locate.Options) (*elffile.File, 
 		return nil, errors.New("the file that was mapped cannot be opened, or has changed since; to trust its path, pass --sysroot /")
 	}
 	f, err := where.Open(m.Path)
-	if err == nil && r.format != "trace-cmd" { // Its reader says this of the whole file.
+	if err == nil && r.format != "trace-cmd" { // That format's reader gives this note once for the whole trace.
 		r.note("no build ID", "the recording has no build ID for %s, so names from such files are right only if the files are unchanged", m.Path)
 	}
 	return f, err

@@ -116,7 +116,7 @@ func (u *Unwinder) findRule(layout addrspace.Layout, s Step) *rule {
 	}
 	switch {
 	case m == nil && s.IsReturn && s.PC%4096 == 0 && s.PC>>32 != 0:
-		return returnProbe // It returns to the start of the page for uprobes, which our own history leaves out.
+		return returnProbe // Under a uretprobe it returns to the start of the [uprobes] page, which sonde's traces do not list.
 	case m == nil:
 		return unmapped
 	case strings.HasPrefix(m.Path, "[uprobes"):
