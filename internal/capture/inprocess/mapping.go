@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -132,7 +133,7 @@ func (e *Engine) askForArea(r *request, l *loading, hint uint64) {
 func (e *Engine) area(r *request, l *loading) {
 	const maxTries = 4
 	area := addr.Runtime(r.Object.Area)
-	code, writes, err := l.unit.layout.Link(addr.Linked(area - l.bias))
+	code, writes, err := l.unit.link(addr.Linked(area - l.bias))
 	if l.tries++; err != nil && area != 0 && l.tries < maxTries {
 		if hint, ok := e.findGap(l); ok {
 			e.askForArea(r, l, hint)
@@ -196,9 +197,10 @@ func (l *loading) write(memory *os.File, area addr.Runtime, code []byte, writes 
 		bytes []byte
 	}
 	runs, page := []run{{area, code}}, addr.Runtime(pageSize)
-	writes = slices.DeleteFunc(writes, func(w patch.Write) bool {
-		return l.bias+addr.Runtime(w.At) < l.object.Start || l.bias+addr.Runtime(w.At) >= l.object.End
-	})
+	index := func(at addr.Runtime) int {
+		return sort.Search(len(writes), func(i int) bool { return l.bias+addr.Runtime(writes[i].At) >= at })
+	}
+	writes = writes[index(l.object.Start):index(l.object.End)]
 	for len(writes) > 0 {
 		n, start := 0, l.bias+addr.Runtime(writes[0].At)
 		end := start

@@ -30,6 +30,7 @@ type unit struct {
 	layout  *patch.Layout
 	err     error
 	checked []addr.Range // by the program itself
+	linked  linked
 	// unwatched says that it may make system calls that have no hook.
 	unwatched  bool
 	semaphores []addr.Linked
@@ -40,6 +41,21 @@ type unit struct {
 	functions              int // how many are wanted
 	skipped                []patch.Refusal
 	verdicts, verdictCount uint32
+}
+
+// linked is a layout for one place of its area, which tends to be the same in the next process.
+type linked struct {
+	area   addr.Linked
+	code   []byte
+	writes []patch.Write
+}
+
+func (u *unit) link(area addr.Linked) (code []byte, writes []patch.Write, err error) {
+	if l := &u.linked; l.code == nil || l.area != area {
+		l.area = area
+		l.code, l.writes, err = u.layout.Link(area)
+	}
+	return u.linked.code, u.linked.writes, err
 }
 
 type unitKey struct {
