@@ -147,6 +147,23 @@ func TestEveryKindOfProgram(t *testing.T) {
 	}
 }
 
+func TestCallsOfGoNestByGoroutine(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testprog.Files{"main.go": `package main
+		//go:noinline
+		func grow(n int) int { var big [500]int; if big[n] = n; n > 0 { return grow(n-1) + big[n] }; return 0 }
+		//go:noinline
+		func send(c chan int) { c <- grow(40) }
+		func main() { c := make(chan int); go send(c); println(<-c) }`})
+	l.Build("prog", "go build main.go")
+	l.record("--calls", "./prog")
+	counts := l.counts()
+	equal(t, "the calls", []int{counts["main.main"], counts["main.send"], counts["main.grow"], counts["runtime.gopark"]}, []int{1, 1, 41, 0})
+	l.record("--calls --only main.grow --only runtime.chanrecv1 --max-depth 2", "./prog")
+	counts = l.counts()
+	equal(t, "the chosen calls", []bool{counts["main.grow"] == 2, counts["runtime.chanrecv1"] > 0}, []bool{true, true})
+}
+
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, testprog.Files{"main.c": `int main(void) { return 0; }`})

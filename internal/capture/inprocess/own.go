@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/capture/loader"
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -38,10 +39,10 @@ type ownSchemas struct {
 // ownProbes returns the plan of those in a file.
 func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 	all, m := new(plan.Plan), u.file.Module
-	add := func(text string, kind event.Kind, wanted func(*plan.Call) bool) {
+	add := func(text string, kind event.Kind, only func(addr.Linked) bool) {
 		probe, _ := spec.Parse(text) // It is a constant.
 		options := e.options.Planner.Resolve
-		options.All, options.Limits.Str = nil, 4096
+		options.All, options.Only, options.Limits.Str = nil, only, 4096
 		if len(options.Roles) > 0 {
 			options.Roles = map[int]plan.Role{probe.Index: plan.UnderRoot}
 		}
@@ -50,27 +51,25 @@ func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 			return
 		}
 		for _, c := range p.Calls {
-			if c.Probe, c.Schema.Probe = ownProbe, 0; wanted(&c) {
-				all.Calls = append(all.Calls, c)
-				e.own.add(c.Schema, kind, e.options.MaxDepth)
+			if c.Probe, c.Schema.Probe = ownProbe, 0; kind == event.Call {
+				dropValues(&c)
 			}
+			all.Calls = append(all.Calls, c)
+			e.own.add(c.Schema, kind, e.options.MaxDepth)
 		}
 	}
 	isNamed := func(name string) bool { return loader.IsNamed(name, m.Path(), m.ELF().Dynamic().SOName) }
 	if e.options.Loader && slices.ContainsFunc([]string{"libc", "libdl"}, isNamed) {
 		for _, function := range []string{"dlsym", "dlvsym"} {
-			add(function+lookUpProbe, event.Dlsym, func(*plan.Call) bool { return true })
+			add(function+lookUpProbe, event.Dlsym, nil)
 		}
 	}
 	if calls && m.GoTable() != nil {
-		add(callsProbe, event.Call, func(c *plan.Call) bool {
-			_, isGo := m.GoFunc(c.Origin)
-			wanted := isGo && e.options.wants(c.Schema.Function)
-			e.hasFunctions, e.matched = true, e.matched || wanted
-			dropValues(c)
-			return wanted
+		add(callsProbe, event.Call, func(at addr.Linked) bool {
+			f, isGo := m.GoFunc(at)
+			return isGo && e.options.wantsGo(&f)
 		})
-		u.functions += len(all.Calls)
+		u.functions, e.hasFunctions, e.matched = u.functions+len(all.Calls), true, e.matched || len(all.Calls) > 0
 		all.Catches = e.options.Planner.Catches(u.file).Catches
 	}
 	return all

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/text"
+	"github.com/sonde-trace/sonde/internal/object/gotab"
 )
 
 // Request says what is recorded besides probes. The zero value is nothing.
@@ -49,6 +50,12 @@ func (r *Request) String() string {
 func (r *Request) wants(function string) bool {
 	matches := func(glob string) bool { return text.Match(glob, function) }
 	return (len(r.Only) == 0 || slices.ContainsFunc(r.Only, matches)) && !slices.ContainsFunc(r.Skip, matches)
+}
+
+// wantsGo leaves out Go's runtime unless it is asked for. It switches stacks, so its calls do not nest.
+func (r *Request) wantsGo(f *gotab.Func) bool {
+	inRuntime := f.Asm || strings.HasPrefix(f.Name, "runtime.") || strings.HasPrefix(f.Name, "internal/runtime/")
+	return r.wants(f.Name) && (!inRuntime || len(r.Only) > 0)
 }
 
 func (r *Request) filters() bool { return len(r.Only)+len(r.Skip) > 0 }

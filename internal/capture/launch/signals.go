@@ -41,8 +41,10 @@ var initial = sync.OnceValue(func() (s signalState) {
 	s.mask = mask.Val[0]
 	if self, err := elffile.Open("/proc/self/exe"); err == nil {
 		defer self.Close()
-		readVariable(self, "runtime.fwdSig", &s.handlers)
-		readVariable(self, "runtime.initSigmask", &s.mask)
+		if known := self.Lookup(reflect.TypeFor[signalState]().PkgPath() + ".anchor"); len(known) == 1 {
+			readVariable(self.Lookup("runtime.fwdSig"), known[0], &s.handlers)
+			readVariable(self.Lookup("runtime.initSigmask"), known[0], &s.mask)
+		}
 	}
 	for sig := range s.handlers { // It keeps no note of those that it leaves alone.
 		if swapAction(unix.Signal(sig), nil).handler == sigIgnore {
@@ -55,11 +57,10 @@ var initial = sync.OnceValue(func() (s signalState) {
 // anchor is a variable whose address is known both at run time and by its symbol.
 var anchor byte
 
-// readVariable copies a variable of this program, if there is one of that name and size.
-func readVariable[T any](self *elffile.File, name string, into *T) {
-	known, wanted := self.Lookup(reflect.TypeFor[signalState]().PkgPath()+".anchor"), self.Lookup(name)
-	if len(known) == 1 && len(wanted) == 1 && wanted[0].Size == uint64(unsafe.Sizeof(*into)) {
-		*into = *(*T)(unsafe.Add(unsafe.Pointer(&anchor), int64(wanted[0].Addr-known[0].Addr)))
+// readVariable copies a variable of this program, if it was found once and has the right size.
+func readVariable[T any](wanted []elffile.Symbol, known elffile.Symbol, into *T) {
+	if len(wanted) == 1 && wanted[0].Size == uint64(unsafe.Sizeof(*into)) {
+		*into = *(*T)(unsafe.Add(unsafe.Pointer(&anchor), int64(wanted[0].Addr-known.Addr)))
 	}
 }
 
