@@ -132,7 +132,7 @@ func (a *Armer) Start(images []planner.Image, running bool) error {
 			}
 		}
 		if running {
-			a.mendInPlace(p) // For its warning.
+			a.restoreInPlace(p) // For its warning.
 		}
 		p.gained = false
 	}
@@ -326,7 +326,7 @@ func (a *Armer) Stop() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.leases.close()
-	a.mendAll()
+	a.restoreAll()
 }
 
 // Late returns how many times that probes were armed in a process that may

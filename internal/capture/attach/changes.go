@@ -155,7 +155,7 @@ func (a *Armer) noticed(n engine.Notice) {
 	case n.Tag == execTag:
 		a.beforeExec(p, n.TID, addr.Runtime(n.Values[0]))
 	case n.Tag == protectTag:
-		a.mendRange(p, addr.Runtime(n.Values[0]), n.Values[1])
+		a.restoreRange(p, addr.Runtime(n.Values[0]), n.Values[1])
 	default:
 		if a.options.Unloads {
 			a.follower.Refresh(p.pid)

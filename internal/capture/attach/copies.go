@@ -22,8 +22,8 @@ import (
 // out of the copy while a held thread waits to make it executable, or else when
 // the recording ends.
 
-// mendRange looks for page-aligned copies in memory that is about to become executable.
-func (a *Armer) mendRange(p *process, start addr.Runtime, size uint64) {
+// restoreRange looks for page-aligned copies in memory that is about to become executable.
+func (a *Armer) restoreRange(p *process, start addr.Runtime, size uint64) {
 	var fault error // A file that has shrunk has nothing to restore from.
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
 	target, err := proc.Open(p.pid)
@@ -50,37 +50,37 @@ func (a *Armer) mendRange(p *process, start addr.Runtime, size uint64) {
 			for _, site := range sites {
 				within := int(site) % len(page)
 				origin := at + addr.Runtime(within) - addr.Runtime(site)
-				if bytes.HasPrefix(page[within:], uprobe.Breakpoint()) && c.hold(f, origin, site) && isAnonymous() {
-					a.mend(c, f, origin, []addr.Offset{site})
+				if bytes.HasPrefix(page[within:], uprobe.Breakpoint()) && c.matches(f, origin, site) && isAnonymous() {
+					a.restoreSites(c, f, origin, []addr.Offset{site})
 				}
 			}
 		}
 	}
 }
 
-// mendAll looks for copies that have taken the place of a file's own mapping.
-func (a *Armer) mendAll() {
+// restoreAll looks for copies that have taken the place of a file's own mapping.
+func (a *Armer) restoreAll() {
 	for _, p := range a.processes {
-		a.mendInPlace(p)
+		a.restoreInPlace(p)
 	}
 }
 
-func (a *Armer) mendInPlace(p *process) {
+func (a *Armer) restoreInPlace(p *process) {
 	for f, sites := range p.sites() {
 		m, ok := p.code[f.Object.Handle]
 		start := m.Start - addr.Runtime(m.Offset)
 		covered := ok && m.Offset <= sites[0] && start+addr.Runtime(sites[len(sites)-1]) < m.End
 		if ok && (!covered || !proc.StillMaps(p.pid, &m)) {
-			a.withCopies(p.pid, func(c copies) { a.mend(c, f, start, sites) })
+			a.withCopies(p.pid, func(c copies) { a.restoreSites(c, f, start, sites) })
 		}
 	}
 }
 
-// mend restores those of a file's sites that have been copied. start is where
+// restoreSites restores those of a file's sites that have been copied. start is where
 // the copy would have the file's first byte.
-func (a *Armer) mend(c copies, f *planner.File, start addr.Runtime, sites []addr.Offset) {
+func (a *Armer) restoreSites(c copies, f *planner.File, start addr.Runtime, sites []addr.Offset) {
 	for _, site := range sites {
-		if c.hold(f, start, site) {
+		if c.matches(f, start, site) {
 			a.planner.Say(fmt.Sprintf("warning: pid %d runs a copy of the code of %s, such as one on huge pages, where probes cannot fire", c.pid, f.Object.Path))
 			c.restore(f, start, site)
 		}
@@ -127,8 +127,8 @@ func (a *Armer) withCopies(pid int32, use func(copies)) {
 	}
 }
 
-// hold reports whether the memory around a site is the file's, apart from breakpoints.
-func (c copies) hold(f *planner.File, start addr.Runtime, site addr.Offset) bool {
+// matches reports whether the memory around a site is the file's, apart from breakpoints.
+func (c copies) matches(f *planner.File, start addr.Runtime, site addr.Offset) bool {
 	const reach = 32 // bytes on each side
 	at, content := start+addr.Runtime(site), f.Module.ELF().Bytes()
 	m := c.at(at)

@@ -59,12 +59,7 @@ func siteOf(f *planner.File, function string) (site plan.Site, ok bool) {
 
 // beforeExec arms the program whose path a thread has at an address.
 func (a *Armer) beforeExec(p *process, tid int32, path addr.Runtime) {
-	target, err := proc.Open(p.pid)
-	if err != nil {
-		return
-	}
-	defer target.Close()
-	memory, err := target.Memory(os.O_RDONLY)
+	memory, err := proc.OpenMemory(p.pid, os.O_RDONLY)
 	if err != nil {
 		return
 	}

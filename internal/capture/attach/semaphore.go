@@ -75,12 +75,7 @@ func (a *Armer) dropSemaphores(p *process) {
 }
 
 func raiseTo(pid int32, at addr.Runtime, count uint16) {
-	target, err := proc.Open(pid)
-	if err != nil {
-		return
-	}
-	defer target.Close()
-	memory, err := target.Memory(os.O_RDWR)
+	memory, err := proc.OpenMemory(pid, os.O_RDWR)
 	if err != nil {
 		return
 	}

@@ -52,7 +52,7 @@ type file struct {
 	size     int64
 	modified unix.Timespec
 	overlaid bool                 // it is on overlayfs
-	twin     *twin                // nil unless its handle is another file's
+	alias    *overlayAlias        // nil unless its handle is another file's
 	heads    map[addr.Offset]head // by the offset of a mapping
 }
 
@@ -126,7 +126,7 @@ func (f *Files) keep(pathFD int, name string) (*file, error) {
 		return nil, err
 	}
 	f.fds = append(f.fds, fd)
-	f.findTwin(found)
+	f.findAlias(found)
 	put(&f.byStat, id, found)
 	return found, nil
 }
@@ -134,8 +134,8 @@ func (f *Files) keep(pathFD int, name string) (*file, error) {
 // matches reports whether the file has not been rewritten in place. A build ID
 // tells that from a mere touch.
 func (f *file) matches(stat *unix.Stat_t) bool {
-	if f.twin != nil {
-		return f.twin.holds(f)
+	if f.alias != nil {
+		return f.alias.holds(f)
 	}
 	if f.size == stat.Size && f.modified != stat.Mtim && f.buildID != "" {
 		if id, _ := readBuildID(f.handle, f.handle); id == f.buildID {

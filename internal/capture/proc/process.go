@@ -125,6 +125,16 @@ func (p *Process) Memory(flag int) (mem *os.File, err error) {
 	return mem, err
 }
 
+// OpenMemory is [Process.Memory] for a caller that needs nothing else of the process.
+func OpenMemory(pid int32, flag int) (*os.File, error) {
+	p, err := Open(pid)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Close()
+	return p.Memory(flag)
+}
+
 // withLiveThread calls use with the /proc folder of a thread that still has
 // the address space. After the main thread's exit, the process's own folder
 // shows no mappings, executable or root.

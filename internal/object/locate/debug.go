@@ -51,11 +51,11 @@ func (o *Options) underAnyName(id addr.BuildID) *elffile.File {
 	if o == nil || id == "" {
 		return nil
 	}
-	var places []place
+	var places []rootedPath
 	for _, dir := range o.DebugDirs {
 		entries, _ := os.ReadDir(dir) // One that cannot be listed has nothing to offer.
 		for _, entry := range entries[:min(len(entries), maxFiles)] {
-			places = append(places, place{"", filepath.Join(dir, entry.Name())})
+			places = append(places, rootedPath{"", filepath.Join(dir, entry.Name())})
 		}
 	}
 	return new(Options).first(places, func(f *elffile.File) error { // It has no notes: most files are something else.
@@ -83,7 +83,7 @@ func stale(f, owner *elffile.File, why string) error {
 }
 
 // linkPlaces returns where a debug link's file may be.
-func (o *Options) linkPlaces(bin *elffile.File, name string) []place {
+func (o *Options) linkPlaces(bin *elffile.File, name string) []rootedPath {
 	places := o.inDebugDirs(name)
 	for _, dir := range o.folders(bin) {
 		places = append(places, dir.join(name), dir.join(".debug", name))
@@ -98,26 +98,26 @@ func (o *Options) linkPlaces(bin *elffile.File, name string) []place {
 // folders returns the folder that a file is in once links are followed, and the
 // one that its path names. If it was named from outside the root but lies inside,
 // they include its folder as seen from the root.
-func (o *Options) folders(f *elffile.File) []place {
+func (o *Options) folders(f *elffile.File) []rootedPath {
 	p := o.placeOf(f)
 	named := filepath.Join("/", p.path)
 	if abs, err := filepath.Abs(p.path); err == nil && p.root == "" {
 		named = abs
 	}
 	resolved := realPath(p.root, p.path)
-	dirs := []place{{p.root, filepath.Dir(resolved)}, {p.root, filepath.Dir(named)}}
+	dirs := []rootedPath{{p.root, filepath.Dir(resolved)}, {p.root, filepath.Dir(named)}}
 	if root := o.inRoot("").root; p.root != root {
 		if inside, ok := strings.CutPrefix(resolved, realPath("", root)+"/"); ok {
-			dirs = append(dirs, place{root, filepath.Dir("/" + inside)})
+			dirs = append(dirs, rootedPath{root, filepath.Dir("/" + inside)})
 		}
 	}
 	return dirs
 }
 
 // placeOf tells whether an open file's path is under the root or outside it.
-func (o *Options) placeOf(f *elffile.File) place {
+func (o *Options) placeOf(f *elffile.File) rootedPath {
 	if info, err := os.Stat(f.Path); err == nil && f.Info != nil && os.SameFile(info, f.Info) && !o.holds(f) {
-		return place{"", f.Path}
+		return rootedPath{"", f.Path}
 	}
 	return o.inRoot(f.Path)
 }
@@ -176,7 +176,7 @@ func (o *Options) Alt(debug *elffile.File) *elffile.File {
 // ID of its own: the caller looks each unit up by the unit's ID.
 func (o *Options) DWP(bin *elffile.File) *elffile.File {
 	p := o.placeOf(bin)
-	places := []place{{p.root, p.path + ".dwp"}, {p.root, realPath(p.root, p.path) + ".dwp"}}
+	places := []rootedPath{{p.root, p.path + ".dwp"}, {p.root, realPath(p.root, p.path) + ".dwp"}}
 	places = append(append(places, o.inDebugDirs(p.path+".dwp")...), o.byBuildID(bin.BuildID(), ".dwp")...)
 	return o.first(places, func(f *elffile.File) error {
 		if f.Section(".debug_cu_index") == nil {
@@ -193,11 +193,11 @@ func (o *Options) DWO(bin *elffile.File, compDir, name string, matches func(*elf
 	if !filepath.IsAbs(name) {
 		built = filepath.Join(compDir, name)
 	}
-	places := []place{o.inRoot(built)}
+	places := []rootedPath{o.inRoot(built)}
 	dirs := o.folders(bin)
 	if o != nil {
 		for _, dir := range o.DebugDirs {
-			dirs = append(dirs, place{"", dir})
+			dirs = append(dirs, rootedPath{"", dir})
 		}
 	}
 	for _, dir := range dirs {

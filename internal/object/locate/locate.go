@@ -48,14 +48,14 @@ type Options struct {
 	Note func(string)
 }
 
-// place is a path under a root, which is empty for sonde's own.
-type place struct{ root, path string }
+// rootedPath is a path under a root, which is empty for sonde's own.
+type rootedPath struct{ root, path string }
 
-func (p place) join(elem ...string) place {
-	return place{p.root, filepath.Join(append([]string{p.path}, elem...)...)}
+func (p rootedPath) join(elem ...string) rootedPath {
+	return rootedPath{p.root, filepath.Join(append([]string{p.path}, elem...)...)}
 }
 
-func (p place) open() (*elffile.File, error) {
+func (p rootedPath) open() (*elffile.File, error) {
 	file, err := OpenIn(p.root, p.path)
 	if err != nil {
 		return nil, err
@@ -64,30 +64,30 @@ func (p place) open() (*elffile.File, error) {
 	return elffile.OpenFile(file, p.path)
 }
 
-// inRoot returns the place of a path that a binary or its process gave.
-func (o *Options) inRoot(path string) place {
+// inRoot returns the rooted form of a path that a binary or its process gave.
+func (o *Options) inRoot(path string) rootedPath {
 	if o == nil {
-		return place{"", path}
+		return rootedPath{"", path}
 	}
-	return place{o.Root, path}
+	return rootedPath{o.Root, path}
 }
 
 // debugDirs returns the folders of debug files, in the order to search them.
-func (o *Options) debugDirs() []place {
-	var dirs []place
+func (o *Options) debugDirs() []rootedPath {
+	var dirs []rootedPath
 	if o != nil {
 		for _, dir := range o.DebugDirs {
-			dirs = append(dirs, place{"", dir})
+			dirs = append(dirs, rootedPath{"", dir})
 		}
 		if o.Root != "" {
 			dirs = append(dirs, o.inRoot(systemDir))
 		}
 	}
-	return append(dirs, place{"", systemDir})
+	return append(dirs, rootedPath{"", systemDir})
 }
 
-// byBuildID returns the place for a build ID in each debug folder.
-func (o *Options) byBuildID(id addr.BuildID, suffix string) []place {
+// byBuildID returns the path for a build ID in each debug folder.
+func (o *Options) byBuildID(id addr.BuildID, suffix string) []rootedPath {
 	if len(id) < 2 {
 		return nil
 	}
@@ -98,11 +98,11 @@ func (o *Options) byBuildID(id addr.BuildID, suffix string) []place {
 	return places
 }
 
-// inDebugDirs returns the place for a file's base name in each of the user's folders.
-func (o *Options) inDebugDirs(path string) (places []place) {
+// inDebugDirs returns the path for a file's base name in each of the user's folders.
+func (o *Options) inDebugDirs(path string) (places []rootedPath) {
 	if o != nil {
 		for _, dir := range o.DebugDirs {
-			places = append(places, place{"", filepath.Join(dir, filepath.Base(path))})
+			places = append(places, rootedPath{"", filepath.Join(dir, filepath.Base(path))})
 		}
 	}
 	return places
@@ -118,8 +118,8 @@ func (o *Options) note(format string, args ...any) {
 var errUnwanted = errors.New("not the file that is wanted")
 
 // first returns the first file that passes the check, or nil.
-func (o *Options) first(places []place, check func(*elffile.File) error) *elffile.File {
-	tried := map[place]bool{}
+func (o *Options) first(places []rootedPath, check func(*elffile.File) error) *elffile.File {
+	tried := map[rootedPath]bool{}
 	for _, p := range places {
 		if tried[p] {
 			continue
@@ -213,7 +213,7 @@ func sameBuild(have, recorded addr.BuildID) bool {
 }
 
 // perfCache returns where `perf record` keeps a copy of each file that it saw.
-func perfCache(id addr.BuildID) []place {
+func perfCache(id addr.BuildID) []rootedPath {
 	dir := os.Getenv("PERF_BUILDID_DIR")
 	if home := os.Getenv("HOME"); dir == "" && home != "" {
 		dir = filepath.Join(home, ".debug")
@@ -223,8 +223,8 @@ func perfCache(id addr.BuildID) []place {
 	if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || len(id) < 2 {
 		return nil
 	}
-	entry := place{"", dir}.join(".build-id", id.String()[:2], id.String()[2:])
-	return []place{entry.join("elf"), entry.join("vdso")}
+	entry := rootedPath{"", dir}.join(".build-id", id.String()[:2], id.String()[2:])
+	return []rootedPath{entry.join("elf"), entry.join("vdso")}
 }
 
 func describe(id addr.BuildID) string {

@@ -17,12 +17,12 @@ import (
 // field, a member inside a field, or something that every event has.
 type picker struct {
 	name         string
-	places       cache.ByPointer[event.Schema, place]
+	paths        cache.ByPointer[event.Schema, valuePath]
 	tried, found bool
 	others       map[string]bool // what could have been picked, while nothing is found
 }
 
-type place struct {
+type valuePath struct {
 	field   int // -1 if there is none
 	members []string
 }
@@ -37,23 +37,23 @@ func newPickers(names []string) (pickers []*picker) {
 // dotted spells a name in one way, since "." and "->" are interchangeable.
 func dotted(name string) string { return strings.ReplaceAll(strings.TrimSpace(name), "->", ".") }
 
-func (p *picker) place(s *event.Schema) place {
-	if known, ok := p.places.Get(s); ok {
+func (p *picker) pathIn(s *event.Schema) valuePath {
+	if known, ok := p.paths.Get(s); ok {
 		return known
 	}
-	best, want := place{field: -1}, dotted(p.name)
+	best, want := valuePath{field: -1}, dotted(p.name)
 	for i, f := range s.Fields {
 		p.offer(f.Name)
 		name := dotted(f.Name)
 		if name == want {
-			best = place{field: i}
+			best = valuePath{field: i}
 			break
 		}
 		if rest, ok := strings.CutPrefix(want, strings.TrimPrefix(name, "*")+"."); ok {
-			best = place{i, strings.Split(rest, ".")}
+			best = valuePath{i, strings.Split(rest, ".")}
 		}
 	}
-	return p.places.Put(s, best, 0)
+	return p.paths.Put(s, best, 0)
 }
 
 func (p *picker) offer(name string) {
@@ -68,7 +68,7 @@ func (p *picker) offer(name string) {
 
 // pick returns the value, which is Absent if the call has none of that name.
 func (p *picker) pick(c *calls.Call) value.Value {
-	at := p.place(c.Schema)
+	at := p.pathIn(c.Schema)
 	p.tried = true
 	if at.field < 0 {
 		return p.builtin(c)

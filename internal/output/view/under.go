@@ -48,8 +48,8 @@ type openRoot struct {
 	function string
 	probe    int
 	start    event.Time
-	// twin is the start of another probe's report of this call, which is dropped.
-	twin event.Time
+	// duplicate is the start of another probe's report of this call, which is dropped.
+	duplicate event.Time
 	// hidden says that another report of this call stands for it.
 	hidden bool
 }
@@ -101,9 +101,9 @@ func (u *under) keeps(e *event.Event) bool {
 			return !root.hidden
 		case !u.Added || root.hidden || e.Schema.Span != event.NoSpan:
 		case e.Kind == event.Call && fresh:
-			root.twin = start
+			root.duplicate = start
 			return false
-		case ends && root.twin == start:
+		case ends && root.duplicate == start:
 			return false
 		}
 		if fresh = false; t.roots[i].start < start {

@@ -183,7 +183,7 @@ func (fn *functionLines) firstPieces(body *isa.Body, rows []debuginfo.Row) []deb
 	return starts
 }
 
-// withJoins mends LLVM's statement rows for a line. It marks a change of line
+// withJoins corrects LLVM's statement rows for a line. It marks a change of line
 // from one address to the next, and so misses one that comes by a jump; and it
 // gives a line to jumps that only stitch blocks together.
 func (fn *functionLines) withJoins(body *isa.Body, rows []debuginfo.Row) []debuginfo.Row {

@@ -54,7 +54,7 @@ func hasPolicy(container *types.Type, template string) bool {
 // tree is a red-black tree.
 type tree struct {
 	root, first         *plan.Expr
-	parent, left, right place
+	parent, left, right memberOffset
 	payload
 }
 

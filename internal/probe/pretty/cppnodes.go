@@ -32,7 +32,7 @@ type nodeKind struct {
 }
 
 // payload is where a node has its key and its value. In a set or a list they are the same.
-type payload struct{ key, value place }
+type payload struct{ key, value memberOffset }
 
 func (p payload) visit(node *plan.Expr, visit visitor) {
 	visit(node.Plus(p.key.offset), node.Plus(p.value.offset))
@@ -50,7 +50,7 @@ func isMap(t *types.Type) bool { return strings.HasSuffix(templateName(t), "map"
 // payloadOf goes by the description of the node or, since compilers leave that out,
 // by the alignment of what it holds.
 func payloadOf(e *eval.Evaluator, container *types.Type, kind nodeKind) (p payload, ok bool) {
-	holder := place{Type: container}
+	holder := memberOffset{Type: container}
 	if kind.holder != "" {
 		if holder, ok = placeOf(e, container, kind.holder); !ok {
 			return p, false
@@ -60,9 +60,9 @@ func payloadOf(e *eval.Evaluator, container *types.Type, kind nodeKind) (p paylo
 	if kind.argument >= len(arguments) {
 		return p, false
 	}
-	held, described := place{Type: cppCompleted(arguments[kind.argument])}, false
+	held, described := memberOffset{Type: cppCompleted(arguments[kind.argument])}, false
 	if node := nodeType(holder.Type, kind.template, arguments[kind.argument]); node != nil {
-		var storage place
+		var storage memberOffset
 		if storage, described = placeOf(e, node, "_M_storage", "_M_data", "__value_"); described && held.Size < 0 {
 			held.Type = storage.Type
 		}
@@ -81,7 +81,7 @@ func payloadOf(e *eval.Evaluator, container *types.Type, kind nodeKind) (p paylo
 	if pair == nil {
 		return p, false
 	}
-	return payload{place{cppCompleted(pair[0].Type), held.offset + pair[0].offset}, place{cppCompleted(pair[1].Type), held.offset + pair[1].offset}}, true
+	return payload{memberOffset{cppCompleted(pair[0].Type), held.offset + pair[0].offset}, memberOffset{cppCompleted(pair[1].Type), held.offset + pair[1].offset}}, true
 }
 
 // nodeType finds, among all that a container's allocator mentions, the node for some type.

@@ -29,7 +29,7 @@ func cppTuple(e *eval.Evaluator, o varloc.Object) eval.View {
 		}
 		found[position] = e.Part(left[0], t.Members()[0])
 	}
-	all := make(tuple, len(found))
+	all := make(eval.Tuple, len(found))
 	for i := range all {
 		if all[i] = found[i]; all[i].Type == nil {
 			return nil

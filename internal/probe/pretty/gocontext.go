@@ -25,7 +25,7 @@ var (
 type contextChain struct {
 	goInterface
 	e     *eval.Evaluator
-	entry []place // the key and the value, or nil if the program makes none
+	entry []memberOffset // the key and the value, or nil if the program makes none
 }
 
 func (i goInterface) chain(e *eval.Evaluator) (contextChain, bool) {

@@ -39,7 +39,7 @@ type column struct {
 	indirect bool
 }
 
-func columnOf(array place, t *types.Type) column {
+func columnOf(array memberOffset, t *types.Type) column {
 	return column{array.offset, array.Elem().Size, isIndirect(t)}
 }
 

@@ -43,23 +43,23 @@ func unpaired(e *eval.Evaluator, o varloc.Object, kind types.Kind, names ...stri
 	return e.BitsOf(member), true
 }
 
-// place is where a member lies in a type.
-type place struct {
+// memberOffset is where a member lies in a type.
+type memberOffset struct {
 	*types.Type
 	offset int64
 }
 
 // placeOf finds a member as [nested] does.
-func placeOf(e *eval.Evaluator, t *types.Type, names ...string) (place, bool) {
+func placeOf(e *eval.Evaluator, t *types.Type, names ...string) (memberOffset, bool) {
 	member, ok := nested(e, varloc.Object{Type: t, At: varloc.InMemory(plan.Const(0))}, anyType, names...)
 	if at := member.At.Address(); ok && at != nil && at.Op == plan.OpConst {
-		return place{member.Type, int64(at.K)}, true
+		return memberOffset{member.Type, int64(at.K)}, true
 	}
-	return place{}, false
+	return memberOffset{}, false
 }
 
 // placesOf finds several members, or returns nil.
-func placesOf(e *eval.Evaluator, t *types.Type, names ...string) (all []place) {
+func placesOf(e *eval.Evaluator, t *types.Type, names ...string) (all []memberOffset) {
 	for _, name := range names {
 		p, ok := placeOf(e, t, name)
 		if !ok {
@@ -71,7 +71,7 @@ func placesOf(e *eval.Evaluator, t *types.Type, names ...string) (all []place) {
 }
 
 // loadAll reads, inside a scan and with one copy, some unsigned members of the object at an address.
-func loadAll(s *eval.Scanner, address *plan.Expr, members ...place) []*plan.Expr {
+func loadAll(s *eval.Scanner, address *plan.Expr, members ...memberOffset) []*plan.Expr {
 	first, end := members[0].offset, int64(0)
 	for _, m := range members {
 		first, end = min(first, m.offset), max(end, m.offset+m.size())
@@ -85,7 +85,7 @@ func loadAll(s *eval.Scanner, address *plan.Expr, members ...place) []*plan.Expr
 }
 
 // size is that of a number, and otherwise of a word.
-func (p place) size() int64 {
+func (p memberOffset) size() int64 {
 	if p.Type != nil && (p.Size == 1 || p.Size == 2 || p.Size == 4) {
 		return p.Size
 	}
@@ -93,11 +93,11 @@ func (p place) size() int64 {
 }
 
 // in reads the member of the object at an address.
-func (p place) in(address *plan.Expr) *plan.Expr {
+func (p memberOffset) in(address *plan.Expr) *plan.Expr {
 	return plan.Load(address.Plus(p.offset), int(p.size()))
 }
 
-func word(offset int64) place { return place{offset: offset} }
+func word(offset int64) memberOffset { return memberOffset{offset: offset} }
 
 func alignUp(n, alignment int64) int64 { return (n + alignment - 1) / alignment * alignment }
 

@@ -15,7 +15,7 @@ func (p *Printers) rustView(e *eval.Evaluator, o varloc.Object) eval.View {
 	name := o.Type.Name
 	switch {
 	case o.Type.Size == 0 && o.Type.Kind == types.Int:
-		return tuple{}
+		return eval.Tuple{}
 	case o.Type.Kind == types.Pointer && (strings.HasPrefix(name, "&") || strings.HasPrefix(name, "alloc::boxed::Box<")):
 		return eval.Owner{Address: e.Word(o.At, 0), Target: e.Target(o)}
 	case o.Type.Kind != types.Struct:
@@ -36,17 +36,12 @@ func (p *Printers) rustView(e *eval.Evaluator, o varloc.Object) eval.View {
 	if len(members) == 0 || slices.ContainsFunc(members, func(m types.Member) bool { return !strings.HasPrefix(m.Name, "__") }) {
 		return nil
 	}
-	var t tuple
+	var t eval.Tuple
 	for _, m := range members {
 		t = append(t, e.Part(o, m))
 	}
 	return t
 }
-
-// tuple is a structure whose members have only numbers.
-type tuple []varloc.Object
-
-func (t tuple) Shape(e *eval.Evaluator, room eval.Budget) plan.Shape { return e.Tuple(t, room) }
 
 // rustSlice reads a pointer that carries a length.
 func rustSlice(e *eval.Evaluator, o varloc.Object) eval.View {
@@ -62,7 +57,7 @@ func rustSlice(e *eval.Evaluator, o varloc.Object) eval.View {
 		return v
 	}
 	// A structure's unsized tail is described as one element, so it is not followed.
-	return tuple{varloc.Object{Type: types.PointerTo(byteType), At: pointer.At}, varloc.RawWord(length)}
+	return eval.Tuple{varloc.Object{Type: types.PointerTo(byteType), At: pointer.At}, varloc.RawWord(length)}
 }
 
 func fatPointer(e *eval.Evaluator, o varloc.Object) (pointer varloc.Object, length *plan.Expr, ok bool) {

@@ -72,7 +72,7 @@ func rawTable(e *eval.Evaluator, o varloc.Object) *eval.Layout {
 // btree is a B-tree. An inner node is a leaf followed by the pointers to its children.
 type btree struct {
 	root, height                          *plan.Expr
-	parent, position, count, keys, values place
+	parent, position, count, keys, values memberOffset
 	leafSize                              int64
 }
 
@@ -104,7 +104,7 @@ func rustTree(e *eval.Evaluator, o varloc.Object) *eval.Layout {
 	return l
 }
 
-func itemOf(array place, node, i *plan.Expr) *plan.Expr {
+func itemOf(array memberOffset, node, i *plan.Expr) *plan.Expr {
 	return node.Add(i.Times(array.Elem().Size)).Plus(array.offset)
 }
 

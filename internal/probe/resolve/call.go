@@ -33,9 +33,9 @@ func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 	position := pl.position(at)
 	call := plan.Call{Position: position, ReturnProbe: fast, UnwindsUnseen: fast || pl.options.UnwindsUnseen}
 	run := pl.newRun(at, body)
-	if end, drift, ok := run.toPrologueEnd(values.Unwritten > 0); ok && !fast {
+	if end, regs, ok := run.toPrologueEnd(values.Unwritten > 0); ok && !fast {
 		lost := false
-		moved := drift.Position(position, &lost)
+		moved := regs.Position(position, &lost)
 		if later, err := pl.values.Return(end.Point, false); err == nil && !lost && missing(&later.Values) < missing(&values.Values) {
 			values, run, call.Position = later, run.from(end.PC), moved
 		}

@@ -45,30 +45,30 @@ func (r run) from(pc addr.Linked) run {
 
 // steps yields each instruction of the run with what has changed before it. It
 // stops where control could also come from elsewhere.
-func (r run) steps(yield func(isa.Inst, *Drift) bool) {
-	drift := NewDrift(r.finder.Text.Set, r.atEntry)
+func (r run) steps(yield func(isa.Inst, *RegState) bool) {
+	regs := NewRegState(r.finder.Text.Set, r.atEntry)
 	i, _ := r.body.Find(r.pc)
 	next := r.pc
 	for _, in := range r.body.Insts[i:min(i+longestMove, len(r.body.Insts))] {
-		if in.Addr != next || in.Addr != r.pc && len(r.body.JumpsTo(in.Addr)) > 0 || !yield(in, drift) || in.Flow != isa.Onward {
+		if in.Addr != next || in.Addr != r.pc && len(r.body.JumpsTo(in.Addr)) > 0 || !yield(in, regs) || in.Flow != isa.Onward {
 			return
 		}
-		drift.Pass(in)
+		regs.Pass(in)
 		next = in.Next()
 	}
 }
 
 // toPrologueEnd finds the end of the prologue, if that is wanted and provably
 // runs once per call.
-func (r run) toPrologueEnd(wanted bool) (locspec.Place, *Drift, bool) {
+func (r run) toPrologueEnd(wanted bool) (locspec.Place, *RegState, bool) {
 	if !wanted || !r.atEntry || r.at.Form == locspec.Exact || r.at.Form == locspec.Inlined {
 		return locspec.Place{}, nil, false
 	}
 	if end, ok := r.finder.PrologueEnd(r.at); ok {
-		for in, drift := range r.steps {
+		for in, regs := range r.steps {
 			if in.Flow == isa.Onward && in.Next() == end.PC {
-				drift.Pass(in)
-				return end, drift, !r.passesAnother(in.Addr)
+				regs.Pass(in)
+				return end, regs, !r.passesAnother(in.Addr)
 			}
 		}
 	}
@@ -94,11 +94,11 @@ func (r run) passesAnother(last addr.Linked) bool {
 func (r run) settle(planned plan.Call) (plan.Call, error) {
 	var best *plan.Call
 	refused := ""
-	for in, drift := range r.steps {
+	for in, regs := range r.steps {
 		cost, why := r.cost(in)
 		refused = cmp.Or(refused, why)
-		if best != nil && (r.at.Form != locspec.Entry || r.stays() || best.Cost.Rank != plan.Costly || drift.MayFault) ||
-			planned.ReturnProbe && !drift.SameStackPointer() || refused != "" && r.at.Form == locspec.Exact {
+		if best != nil && (r.at.Form != locspec.Entry || r.stays() || best.Cost.Rank != plan.Costly || regs.MayFault) ||
+			planned.ReturnProbe && !regs.SameStackPointer() || refused != "" && r.at.Form == locspec.Exact {
 			break
 		}
 		if why != "" || best != nil && cost.Rank == plan.Costly {
@@ -106,8 +106,8 @@ func (r run) settle(planned plan.Call) (plan.Call, error) {
 		}
 		call, lost := planned, false
 		if in.Addr != r.pc {
-			call = rewrite(planned, drift, &lost)
-			if best != nil && (lost || r.passesAnother(in.Addr)) || !locatable(call.Position) || !r.onlyWayTo(in.Addr, drift) {
+			call = rewrite(planned, regs, &lost)
+			if best != nil && (lost || r.passesAnother(in.Addr)) || !locatable(call.Position) || !r.onlyWayTo(in.Addr, regs) {
 				break
 			}
 		}
@@ -122,10 +122,10 @@ func (r run) settle(planned plan.Call) (plan.Call, error) {
 	return *best, err
 }
 
-// rewrite moves all that a call reads at its entry to the end of a drift.
-func rewrite(c plan.Call, drift *Drift, lost *bool) plan.Call {
-	entry := drift.Rewriter(lost)
-	c.Site, c.Position = entry.Site(c.Site), drift.Position(c.Position, lost)
+// rewrite moves all that a call reads at its entry to the end of a run.
+func rewrite(c plan.Call, regs *RegState, lost *bool) plan.Call {
+	entry := regs.Rewriter(lost)
+	c.Site, c.Position = entry.Site(c.Site), regs.Position(c.Position, lost)
 	c.Exits = slices.Clone(c.Exits)
 	exit := plan.Rewriter{Entry: entry}
 	for i := range c.Exits {
@@ -148,13 +148,13 @@ func locatable(p plan.Position) bool {
 
 // onlyWayTo reports whether control can come to an instruction of the run only
 // from the run's start. The function's own direct jumps are already ruled out.
-func (r run) onlyWayTo(last addr.Linked, drift *Drift) bool {
+func (r run) onlyWayTo(last addr.Linked, regs *RegState) bool {
 	if r.body.Err != nil {
 		return false
 	}
 	for i := range r.body.Insts {
 		// A switch jumps only to code that has the same frame as it has.
-		if in := &r.body.Insts[i]; in.Flow.Dispatches() && r.atEntry && (!drift.SameStackPointer() || !r.finder.HasFrame(in.Addr)) {
+		if in := &r.body.Insts[i]; in.Flow.Dispatches() && r.atEntry && (!regs.SameStackPointer() || !r.finder.HasFrame(in.Addr)) {
 			return false
 		}
 	}

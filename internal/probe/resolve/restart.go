@@ -18,11 +18,11 @@ func (r run) addRestart(start *plan.Start) {
 	if e := text.Effect(first); e.Known && !e.MayFault {
 		return
 	}
-	drift, sp := NewDrift(text.Set, false), text.Arch.SP()
+	regs, sp := NewRegState(text.Set, false), text.Arch.SP()
 	i, _ := r.body.Find(first.Addr)
 	for ; i+1 < len(r.body.Insts) && r.body.Insts[i].Flow == isa.Onward && r.body.Insts[i].Next() == r.body.Insts[i+1].Addr; i++ {
-		drift.Pass(r.body.Insts[i])
-		frame, next := drift.find(sp, 64), r.body.Insts[i+1]
+		regs.Pass(r.body.Insts[i])
+		frame, next := regs.find(sp, 64), r.body.Insts[i+1]
 		if frame == nil {
 			return
 		}

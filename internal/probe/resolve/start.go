@@ -62,7 +62,7 @@ func (pl *planner) addUSDT(at *locspec.Place) error {
 		// Nothing has changed at the next instruction, if only the nop leads there.
 		body, next := pl.finder.BodyAt(at.PC), pl.finder.Text.At(in.Next())
 		if body == nil || !body.Contains(next.Addr) || len(body.JumpsTo(next.Addr)) > 0 || pl.refused(next) != "" ||
-			!pl.newRun(at, body).onlyWayTo(next.Addr, NewDrift(pl.finder.Text.Set, false)) {
+			!pl.newRun(at, body).onlyWayTo(next.Addr, NewRegState(pl.finder.Text.Set, false)) {
 			return refusal(why)
 		}
 		in = next

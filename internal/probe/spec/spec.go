@@ -179,12 +179,6 @@ func (e *Expr) Value() Value {
 	return Value{Expr: e}
 }
 
-// Uses reports whether a value or the condition has a kind of expression in it.
-func (p *Probe) Uses(op Op) bool {
-	is := func(e *Expr) bool { return e.Op == op }
-	return p.Cond.Contains(is) || slices.ContainsFunc(p.Values, func(v Value) bool { return v.Expr.Contains(is) })
-}
-
 // Literal is a constant.
 type Literal struct {
 	Span

@@ -153,9 +153,6 @@ func (f *Func) Target(i int) addr.Linked { return f.Addr(i) + addr.Linked(f.Inst
 // Bytes returns the i'th instruction.
 func (f *Func) Bytes(i int) []byte { return f.bytes[f.Insts[i].Offset:][:f.Insts[i].Size] }
 
-// BytesAt returns n bytes of the function.
-func (f *Func) BytesAt(a addr.Linked, n int) []byte { return f.bytes[a-f.Start:][:n] }
-
 func (f *Func) effect(i int) isa.Effect {
 	return f.code.Set.Effect(f.code.Set.DecodeInst(f.Bytes(i), f.Addr(i)))
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
-// Drift tracks what becomes of registers and memory along a straight run of
+// RegState tracks what becomes of registers and memory along a straight run of
 // instructions, so that values planned for its start can be read further on.
-type Drift struct {
+type RegState struct {
 	set isa.Set
 	// holds says, for each register now, what it holds of a register at the start.
 	holds [addr.MaxRegs]holding
@@ -30,9 +30,9 @@ type holding struct {
 	bits   int
 }
 
-// NewDrift starts a run, at a function's entry or elsewhere.
-func NewDrift(s isa.Set, atEntry bool) *Drift {
-	d := &Drift{set: s, atEntry: atEntry}
+// NewRegState starts a run, at a function's entry or elsewhere.
+func NewRegState(s isa.Set, atEntry bool) *RegState {
+	d := &RegState{set: s, atEntry: atEntry}
 	for r := range s.Arch.PC() {
 		d.holds[r] = holding{origin: r, bits: 64}
 	}
@@ -40,7 +40,7 @@ func NewDrift(s isa.Set, atEntry bool) *Drift {
 }
 
 // Pass moves the end of the run past an instruction.
-func (d *Drift) Pass(in isa.Inst) {
+func (d *RegState) Pass(in isa.Inst) {
 	d.travelled += int64(len(in.Bytes))
 	e := d.set.Effect(in)
 	if !e.Known {
@@ -66,7 +66,7 @@ func (d *Drift) Pass(in isa.Inst) {
 }
 
 // SameStackPointer reports whether the stack pointer is as at the start.
-func (d *Drift) SameStackPointer() bool {
+func (d *RegState) SameStackPointer() bool {
 	sp := d.set.Arch.SP()
 	return d.holds[sp] == holding{origin: sp, bits: 64}
 }
@@ -75,7 +75,7 @@ const reasonChanged = "changed by an instruction that cannot be probed"
 
 // Rewriter turns expressions for the start of the run into ones for its end.
 // What is no longer there becomes unavailable, and sets *lost.
-func (d *Drift) Rewriter(lost *bool) *plan.Rewriter {
+func (d *RegState) Rewriter(lost *bool) *plan.Rewriter {
 	gone := func() *plan.Expr {
 		*lost = true
 		return plan.Unavailable(reasonChanged)
@@ -105,7 +105,7 @@ func (d *Drift) Rewriter(lost *bool) *plan.Rewriter {
 }
 
 // Position rewrites a call's position. No store changes the return address.
-func (d *Drift) Position(p plan.Position, lost *bool) plan.Position {
+func (d *RegState) Position(p plan.Position, lost *bool) plan.Position {
 	r := d.Rewriter(lost)
 	r.Address = nil
 	return r.Position(p)
@@ -117,7 +117,7 @@ func usesLowHalf(x *plan.Expr) bool {
 		(x.Op == plan.OpAnd && x.B.K>>32 == 0 || x.Op == plan.OpShl && x.B.K%64 >= 32)
 }
 
-func (d *Drift) onStack(address *plan.Expr) bool {
+func (d *RegState) onStack(address *plan.Expr) bool {
 	if address.Op == plan.OpAdd && address.B.Op == plan.OpConst {
 		address = address.A
 	}
@@ -125,7 +125,7 @@ func (d *Drift) onStack(address *plan.Expr) bool {
 }
 
 // find returns where the low bits of a register's first value are now, or nil.
-func (d *Drift) find(r addr.Reg, bits int) *plan.Expr {
+func (d *RegState) find(r addr.Reg, bits int) *plan.Expr {
 	switch {
 	case r == d.set.Arch.PC():
 		return plan.Reg(r).Plus(-d.travelled)

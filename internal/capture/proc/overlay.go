@@ -12,10 +12,10 @@ import (
 // through overlayfs. The kernel puts a probe on the one file beneath them, so
 // these must share a handle, or every hit would count once for each container.
 
-// twin is a file that came first, and has the same one beneath it as another.
-type twin struct {
+// overlayAlias is a file that came first, and has the same one beneath it as another.
+type overlayAlias struct {
 	*file
-	// changed has the ctime of both. A write or a chmod parts them, and sets it.
+	// changed has the ctime of both. A write or a chmod separates them, and sets it.
 	changed [2]unix.Timespec
 }
 
@@ -25,20 +25,20 @@ func changeTimes(a, b *file) [2]unix.Timespec {
 	return [2]unix.Timespec{stat[0].Ctim, stat[1].Ctim}
 }
 
-func (t *twin) holds(of *file) bool { return t.changed == changeTimes(of, t.file) }
+func (t *overlayAlias) holds(of *file) bool { return t.changed == changeTimes(of, t.file) }
 
-// findTwin gives a new file the handle of its twin, if it has one.
-func (f *Files) findTwin(found *file) {
+// findAlias gives a new file the handle of its alias, if it has one.
+func (f *Files) findAlias(found *file) {
 	var system unix.Statfs_t
 	found.overlaid = unix.Fstatfs(found.fd, &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC
 	var alike []*file
 	for _, other := range f.byStat {
-		if other.size == found.size && other.buildID == found.buildID && other.twin == nil && (other.overlaid || found.overlaid) && other.isCurrent() {
+		if other.size == found.size && other.buildID == found.buildID && other.alias == nil && (other.overlaid || found.overlaid) && other.isCurrent() {
 			alike = append(alike, other)
 		}
 	}
 	if other := sharingPages(found, alike); other != nil {
-		found.handle, found.twin = other.handle, &twin{other, changeTimes(found, other)}
+		found.handle, found.alias = other.handle, &overlayAlias{other, changeTimes(found, other)}
 	}
 }
 

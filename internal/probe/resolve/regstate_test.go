@@ -8,7 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
-func TestDrift(t *testing.T) {
+func TestRegState(t *testing.T) {
 	rdi, sp := plan.Reg(addr.RDI), plan.Reg(addr.RSP)
 	const lost = "<" + reasonChanged + ">"
 	for _, tt := range []struct {
@@ -34,14 +34,14 @@ func TestDrift(t *testing.T) {
 		{"vpmovmskb %ymm0,%edi", rdi, lost, true},
 	} {
 		text, body := isatest.Assemble(t, addr.AMD64, tt.source)
-		drift := NewDrift(text.Set, true)
+		regs := NewRegState(text.Set, true)
 		for _, in := range body.Insts {
-			drift.Pass(in)
+			regs.Pass(in)
 		}
 		gone := false
-		got := plan.DescribeShape(plan.Number{X: drift.Rewriter(&gone).Expr(tt.x)}, addr.AMD64)
-		if got != tt.want || gone != (got == lost) || drift.MayFault != tt.faults {
-			t.Errorf("after %s: %s (lost %v, may fault %v), want %s", tt.source, got, gone, drift.MayFault, tt.want)
+		got := plan.DescribeShape(plan.Number{X: regs.Rewriter(&gone).Expr(tt.x)}, addr.AMD64)
+		if got != tt.want || gone != (got == lost) || regs.MayFault != tt.faults {
+			t.Errorf("after %s: %s (lost %v, may fault %v), want %s", tt.source, got, gone, regs.MayFault, tt.want)
 		}
 	}
 }
@@ -72,7 +72,7 @@ func checkTaken(t *testing.T, jump string, condition *plan.Expr, taken map[uint6
 	}
 }
 
-func TestARM64Drift(t *testing.T) {
+func TestARM64RegState(t *testing.T) {
 	x0, sp := plan.Reg(0), plan.Reg(addr.ARM64SP)
 	const lost = "<" + reasonChanged + ">"
 	for _, tt := range []struct {
@@ -91,11 +91,11 @@ func TestARM64Drift(t *testing.T) {
 		{"and sp, x1, #-16", sp, lost},
 	} {
 		text, body := isatest.Assemble(t, addr.ARM64, tt.source)
-		drift, gone := NewDrift(text.Set, true), false
+		regs, gone := NewRegState(text.Set, true), false
 		for _, in := range body.Insts {
-			drift.Pass(in)
+			regs.Pass(in)
 		}
-		if got := plan.DescribeShape(plan.Number{X: drift.Rewriter(&gone).Expr(tt.x)}, addr.ARM64); got != tt.want {
+		if got := plan.DescribeShape(plan.Number{X: regs.Rewriter(&gone).Expr(tt.x)}, addr.ARM64); got != tt.want {
 			t.Errorf("after %s: %s, want %s", tt.source, got, tt.want)
 		}
 	}
