@@ -116,6 +116,24 @@ func (m amd64) skipIfMade(b *buffer, s Site, inGo bool, to target) {
 	m.jump(b, to)
 }
 
+// linger leaves the flags alone, and counts in a byte below all that a hook uses.
+// It goes back by a return that the processor mispredicts, so that interrupts land there.
+func (m amd64) linger(b *buffer, at addr.Linked) {
+	b.bytes(0x51, 0x49, 0x8b, 0x4e, stackGuardAt) // push %rcx; mov stackguard0(%r14),%rcx
+	b.text("\x48\x8d\x89")                        // lea stackPreempt(%rcx),%rcx
+	b.word(stackPreempt)
+	b.text("\xe3\x02\xeb\x00") // jrcxz 1f; jmp 2f; 1:
+	requested := len(b.code)
+	b.text("\x8a\x4c\x24\xcf\x8d\x49\x01\x88\x4c\x24\xcf")     // mov -49(%rsp),%cl; lea 1(%rcx),%ecx; mov %cl,-49(%rsp)
+	b.text("\x8d\x0c\xcd\x00\x00\x00\x00\x0f\xb6\xc9\xe3\x00") // lea (,%rcx,8),%ecx; movzbl %cl,%ecx; jrcxz 2f
+	counted := len(b.code)
+	b.bytes(0x59) // pop %rcx
+	m.push(b, at)
+	b.bytes(0xc3) // ret
+	b.code[requested-1], b.code[counted-1] = byte(len(b.code)-requested), byte(len(b.code)-counted)
+	b.bytes(0x59) // 2: pop %rcx
+}
+
 func (amd64) jump(b *buffer, to target) {
 	b.bytes(0xe9)
 	b.refer(0, fromNext, to)

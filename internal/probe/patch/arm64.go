@@ -126,6 +126,21 @@ func (m arm64) skipIfMade(b *buffer, s Site, inGo bool, to target) {
 	b.word(restoreScratch) // 1:
 }
 
+func (m arm64) linger(b *buffer, at addr.Linked) {
+	b.word(saveScratch)
+	b.word(0xf9400010 | stackGuardAt/8<<10 | goRegister<<5) // ldr x16,[x28,#stackguard0]
+	b.word(opAdd | stackPreempt<<10 | 16<<5 | 16)
+	b.word(0xb5000000 | 8<<5 | 16) // cbnz x16,1f
+	b.word(0x394043f0)             // ldrb w16,[sp,#16]
+	b.word(0x11000610)             // add w16,w16,#1
+	b.word(0x390043f0)             // strb w16,[sp,#16]
+	b.word(0x12001210)             // and w16,w16,#31
+	b.word(0x34000000 | 3<<5 | 16) // cbz w16,1f
+	b.word(restoreScratch)
+	m.jump(b, inFile(at))
+	b.word(restoreScratch) // 1:
+}
+
 func (arm64) jump(b *buffer, to target) { b.refer(opB, branch26, to) }
 
 func (m arm64) retarget(b *buffer, _ *flow.Func, _ int, to target) { m.jump(b, to) }

@@ -15,8 +15,9 @@ type assembler struct {
 	*Layout
 	// labels holds offsets in the area. Each instruction there has three, from first[i] on.
 	labels []uint32
-	first  []uint32 // by instruction of the present function
-	copied []int    // its instructions that are in the area
+	first  []uint32     // by instruction of the present function
+	copied []int        // its instructions that are in the area
+	spins  []addr.Range // of its code, as [function.spinning] finds them
 	// islandsOf holds the islands by the address that they serve.
 	islandsOf map[addr.Linked]addr.Linked
 }
@@ -80,6 +81,7 @@ func (a *assembler) function(f *function, sites []placed) []placed {
 			copied = append(copied, i)
 		}
 	}
+	a.spins = f.spinning()
 	for _, i := range copied {
 		n := 0
 		for n < len(sites) && sites[n].in == f && sites[n].inst == i {
@@ -172,6 +174,9 @@ func (a *assembler) change(at addr.Linked, write func(*buffer)) {
 func (a *assembler) instruction(f *function, i int, sites []placed) {
 	m, b, flow, inGo := a.planner.machine, &a.area, f.Insts[i].Flow, f.Go != nil
 	a.here(i, outer)
+	if slices.ContainsFunc(a.spins, func(r addr.Range) bool { return r.Contains(f.Addr(i)) }) && f.is(i, moved) && a.needsJump(f, i) {
+		m.linger(b, f.Addr(i))
+	}
 	a.here(i, inner)
 	var ifTaken []Site
 	for _, s := range sites {

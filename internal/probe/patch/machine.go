@@ -24,6 +24,8 @@ type machine interface {
 	callOut(b *buffer, s Site, inGo bool)
 	// skipIfMade follows the Syscall hook, and jumps if that made the call.
 	skipIfMade(b *buffer, s Site, inGo bool, to target)
+	// linger goes back to an address, a bounded number of times, while Go wants to stop the goroutine.
+	linger(b *buffer, at addr.Linked)
 	jump(b *buffer, to target)
 	// branchAround starts code that runs only if a conditional jump is taken. The result ends it.
 	branchAround(b *buffer, f *flow.Func, i int) (end func())

@@ -94,20 +94,6 @@ func (p *planner) needsJump(f *function, i int) bool {
 	return false
 }
 
-// preempts reports whether an instruction heads a loop in Go. Go stops a goroutine
-// only at an address of its own, so each turn must pass one.
-func (f *function) preempts(i int) bool {
-	if f.Go == nil || f.is(i, entered) {
-		return false
-	}
-	for source := range f.Sources(i) {
-		if source >= i {
-			return true
-		}
-	}
-	return false
-}
-
 func (p *planner) isDiverted(f *function, jump int) bool {
 	return f.is(jump, moved) || p.machine.isLong(f.Func, jump) && p.fixed(f, jump) == ""
 }
