@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -85,7 +86,7 @@ func Open(o Options) (*Engine, error) {
 	*im.settings = layout.Settings{
 		Gate: layout.GateClosed, Token: rand.Uint64(), Depth: uint32(min(cmp.Or(o.MaxDepth, layout.MaxDepth), layout.MaxDepth)),
 		Calls: flag(o.Calls), Sites: flag(o.Stacks), Children: flag(o.Children), Filter: flag(o.filters()), Omit: o.Omit,
-		Under: flag(len(o.Planner.Resolve.Roles) > 0),
+		Under: flag(len(o.Planner.Resolve.Roles) > 0), PageBits: uint8(bits.TrailingZeros(uint(pageSize))),
 	}
 	return &Engine{
 		Reader:  stream.New(im.shared, im.settings, stream.Options{Epoch: o.Epoch, Stacks: o.Stacks, Batches: o.Batches, Loader: o.Loader}),

@@ -129,7 +129,8 @@ struct settings {
 	u8 filter;
 	u8 omit;
 	u8 under;
-	u8 unused[25];
+	u8 page_bits;
+	u8 unused[24];
 	u32 pulse;
 };
 _Static_assert(sizeof(struct settings) == 72, "");

@@ -51,6 +51,8 @@
 #define SYS_process_madvise 440
 
 #define AUDIT_ARCH NUMBER(0xc000003e, 0xc00000b7)
+// On arm64 the kernel ignores an address's top byte.
+#define UNTAGGED NUMBER(~0ul, ~0ul >> 8)
 #define RSEQ_SIGNATURE NUMBER(0x53053053, 0xd428bc00)
 
 // Go code has too little stack, so its hooks borrow one of these.

@@ -114,7 +114,7 @@ void unload_objects(u64 start, u64 size)
 {
 	for (struct object *o = kept.objects; o < kept.objects + load(kept.object_count); o++) {
 		u64 end = load(o->end);
-		if (end <= 1 || o->start < start || end > ((start + size + PAGE - 1) & -PAGE) || !exchange(o->end, end, 1))
+		if (end <= 1 || o->start < start || end > whole_pages(start + size) || !exchange(o->end, end, 1))
 			continue;
 		u64 mask = block_signals();
 		notify(current_thread(), NOTICE_UNLOADED, o->start, 0, 0);

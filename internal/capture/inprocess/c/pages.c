@@ -30,6 +30,7 @@ void begin_change(u64 start, u64 size)
 	increase(wiped.changes, 1);
 	if (settings.omit & OMIT_FORGETTING)
 		return;
+	start &= UNTAGGED, size = whole_pages(size);
 	u64 first = start & -PAGE, pages = size / PAGE + 2;
 	for (u64 i = 0; load(wiped.removing) && i < min(pages, MARKS); i++) {
 		u64 *mark = pages < MARKS ? mark_of(first + i * PAGE) : &wiped.marks[i];
@@ -59,6 +60,7 @@ void stop_page_map(void)
 
 void add_unsafe(u64 start, u64 size)
 {
+	size = whole_pages(size);
 	if (is_unsafe(start, 1))
 		for (u32 i = 0; i < load(kept.unsafe_count); i++)
 			if (kept.unsafe[i].start <= start && start + size <= kept.unsafe[i].end)
@@ -77,7 +79,7 @@ void add_unsafe(u64 start, u64 size)
 
 void remove_unsafe(u64 start, u64 size)
 {
-	u64 end = (start + size + PAGE - 1) & -PAGE;
+	u64 end = whole_pages(start + size);
 	for (u32 i = 0; i < load(kept.unsafe_count); i++) {
 		struct range *r = &kept.unsafe[i];
 		u64 to = load(r->end), from = r->start;

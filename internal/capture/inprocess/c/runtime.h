@@ -265,6 +265,9 @@ INLINE u32 stop_after(u32 count) { return count < 8 ? count + 1 : count < CHUNK_
 
 // pages.c
 
+// Returns a length as the kernel rounds it.
+INLINE u64 whole_pages(u64 size) { return size >> 62 ? size : (size + (1ul << settings.page_bits) - 1) & -1ul << settings.page_bits; }
+
 void start_page_map(void);
 void stop_page_map(void);
 // These stand around a system call that may make pages in a range fault.

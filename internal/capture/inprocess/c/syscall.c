@@ -7,6 +7,7 @@ enum {
 	CLONE_VM = 0x100, CLONE_VFORK = 0x4000, CLONE_SETTLS = 0x80000, CLONE_NEWPID = 0x20000000,
 	MREMAP_FIXED = 2, MADV_HWPOISON = 100, IPC_STAT = 2, RSEQ_UNREGISTER = 1,
 	PR_SET_SECCOMP = 22, PR_SET_TSC = 26, PR_TSC_SIGSEGV = 2, PR_SET_SYSCALL_USER_DISPATCH = 59,
+	PR_SET_TAGGED_ADDR_CTRL = 55, PR_MTE_TCF_MASK = 6,
 	MCL_CURRENT = 1, MCL_FUTURE = 2, MCL_ONFAULT = 4,
 };
 
@@ -64,7 +65,7 @@ static void on_exit(struct thread *t)
 
 static void on_munmap(struct call *c)
 {
-	if (c->a % PAGE || !c->b || c->a + c->b < c->a)
+	if (c->a != whole_pages(c->a) || !c->b || c->a + c->b < c->a)
 		return;
 	begin_change(c->a, c->b);
 	bool unsafe = is_unsafe(c->a, c->b);
@@ -121,7 +122,7 @@ static void on_brk(struct call *c)
 {
 	u64 end = c->a ? system_call(SYS_brk, 0, 0, 0, 0, 0, 0) : 0;
 	if (c->a < end)
-		change(c, c->a, end - c->a + PAGE);
+		change(c, c->a, end - c->a + whole_pages(1));
 }
 
 static void on_shmat(struct call *c)
@@ -246,6 +247,8 @@ static void on_prctl(struct call *c)
 	} else if (c->a == PR_SET_TSC && c->b == PR_TSC_SIGSEGV && settings.counter) {
 		limit(current_thread(), LIMIT_CLOCK);
 		kept.timeless = true;
+	} else if (c->a == PR_SET_TAGGED_ADDR_CTRL && c->b & PR_MTE_TCF_MASK) {
+		stop_page_map(); // A load with the wrong tag now faults.
 	} else if (c->a == PR_SET_NAME) {
 		struct thread *t = current_thread();
 		if (t)

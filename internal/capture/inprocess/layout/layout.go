@@ -57,8 +57,10 @@ type Settings struct {
 	// Omit has the safeguards that a test leaves out, to show that they are needed.
 	Omit uint8
 	// Under says that only what happens under a root is recorded.
-	Under  uint8
-	Unused [25]uint8
+	Under uint8
+	// PageBits gives the size of the kernel's pages. The page map's own are always 4 KiB.
+	PageBits uint8
+	Unused   [24]uint8
 	// Pulse changes as long as sonde runs.
 	Pulse uint32
 }
