@@ -73,7 +73,7 @@ func (p *planner) useIsland(f *function, i, depth int) bool {
 				size, described := p.code.FrameSize(at)
 				return !described || known && size == frame && (size >= 0 || host == f)
 			}
-			if host.Unused(j) != inCode {
+			if host.Unused(j) != inCode && host.Spare(j) {
 				for at := max(a, host.Addr(j)); at < min(host.Next(j), reach.End); at++ {
 					if p.steps = maxSteps; fits(at) && p.try(func() bool { return p.vacate(host, j, at) }) {
 						p.set(f, i, short)
@@ -90,7 +90,7 @@ func (p *planner) useIsland(f *function, i, depth int) bool {
 
 func (p *planner) hostAt(a addr.Linked) (*function, int) {
 	f := p.code.FuncAt(a)
-	if f == nil || f.Err != nil || f.Go != nil || !f.Declared {
+	if f == nil || f.Err != nil || f.Go != nil {
 		return nil, 0
 	}
 	j, _ := f.Find(a)
@@ -115,7 +115,7 @@ func (p *planner) vacate(f *function, j int, at addr.Linked) bool {
 			return false
 		}
 		for k := first - 1; k < j; k++ {
-			if !p.move(f, k) {
+			if !f.Spare(k) || !p.move(f, k) {
 				return false
 			}
 		}
@@ -140,7 +140,7 @@ func (p *planner) vacate(f *function, j int, at addr.Linked) bool {
 // clearFrom moves the instructions after the j'th that an island would overwrite.
 func (p *planner) clearFrom(f *function, j int, at addr.Linked) bool {
 	for k := j + 1; f.Next(k-1) < at+islandSize; k++ {
-		if k == len(f.Insts) || !p.move(f, k) {
+		if k == len(f.Insts) || !f.Spare(k) || !p.move(f, k) {
 			return false
 		}
 	}

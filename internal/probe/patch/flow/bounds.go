@@ -91,9 +91,6 @@ func (c *Code) fromSymbols(a addr.Linked, gap *addr.Range) *Func {
 		return nil
 	}
 	s := all[i-1]
-	if s.End <= s.Start {
-		s.End = gap.End
-	}
 	return c.declare(addr.Range{Start: s.Start, End: gap.End}, s.End)
 }
 
@@ -116,10 +113,11 @@ func (c *Code) findSymbols() []addr.Range {
 }
 
 // declare returns the function that starts with room and is said to reach end.
+// If end is its start, nothing says how far it reaches.
 func (c *Code) declare(room addr.Range, end addr.Linked) *Func {
 	f := c.declared[room.Start]
 	if f == nil {
-		f = c.decode(room, max(room.Start+1, min(end, room.End)))
+		f = c.decode(room, min(end, room.End), true)
 		c.declared[room.Start] = f
 	}
 	return f
@@ -132,7 +130,7 @@ func (c *Code) fragmentAt(a addr.Linked, gap addr.Range) *Func {
 		next = found[n-1].End
 	}
 	for next <= a {
-		f := c.decode(addr.Range{Start: next, End: gap.End}, next)
+		f := c.decode(addr.Range{Start: next, End: gap.End}, next, false)
 		found, next = append(found, f), f.End
 	}
 	c.fragments[gap.Start] = found

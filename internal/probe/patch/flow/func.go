@@ -18,14 +18,15 @@ type Func struct {
 	// Err says why the bytes cannot be taken for instructions. Insts is then empty.
 	Err error
 	Go  *gotab.Func // nil unless it is Go's
-	// Declared says that a table or symbol gives the function's bounds.
+	// Declared says that a table or symbol gives the function's start.
 	Declared bool
 
 	code              *Code
 	bytes             []byte
-	own               int // how many of Insts come before the padding
+	own               int  // how many of Insts come before the padding
+	sized             bool // Its end is given too.
 	hasFrame, hasLSDA bool
-	analyzed          bool
+	analyzed, traced  bool
 	// hasLabels says that addresses within the function are taken, other than for a switch.
 	hasLabels  bool
 	frozen     []frozen
@@ -48,6 +49,7 @@ const (
 	markUnused                    // padding that never runs
 	markSwitch                    // an indirect jump that stays in the function
 	markComputed                  // an indirect jump to an address that was worked out
+	markReached                   // see [Func.Spare]
 )
 
 // maxFuncSize is the most bytes of one function that are decoded.
@@ -55,13 +57,13 @@ const maxFuncSize = 16 << 20
 
 // decode reads a function that starts with room. It goes on past end, where the
 // function is said to stop, for as long as control does.
-func (c *Code) decode(room addr.Range, end addr.Linked) *Func {
-	f := &Func{Range: room, Declared: end > room.Start, code: c, bytes: c.bytes(room)}
+func (c *Code) decode(room addr.Range, end addr.Linked, declared bool) *Func {
+	f := &Func{Range: room, Declared: declared, sized: end > room.Start, code: c, bytes: c.bytes(room)}
 	if f.Err = f.sweep(int(end - room.Start)); f.Err == nil {
 		f.Err = f.linkJumps()
 	}
 	if f.Err != nil {
-		if f.Insts, f.own, f.End = nil, 0, room.End; f.Declared {
+		if f.Insts, f.own, f.End = nil, 0, room.End; f.sized {
 			f.End = end
 		}
 	}
@@ -82,19 +84,19 @@ func (f *Func) sweep(declared int) error {
 		e := c.Set.Measure(code[at:], f.Start+addr.Linked(at))
 		return e, e.Flow != isa.Undecodable && at+int(e.Size) <= len(f.bytes)
 	}
-	for runsOn, reach := !f.Declared, declared; at < reach || runsOn && at < min(len(f.bytes), maxFuncSize); {
+	for runsOn, reach := !f.sized, declared; at < reach || runsOn && at < min(len(f.bytes), maxFuncSize); {
 		e, ok := measure()
-		if !ok && at >= declared && f.Declared {
+		if !ok && at >= declared && f.sized {
 			break
 		} else if !ok || at < declared && at+int(e.Size) > declared {
 			return fmt.Errorf("the instruction at %#x cannot be decoded", f.Start+addr.Linked(at))
 		}
 		insts = append(insts, Inst{Extent: e, Offset: uint32(at)})
-		if target := at + int(e.Distance); at >= declared && e.Flow == isa.Branch && target < min(len(f.bytes), at+shortReach) {
-			reach = max(reach, target+1)
+		if at >= declared {
+			reach = max(reach, f.reachOf(e, at))
 		}
 		if at += int(e.Size); !e.Padding {
-			runsOn = e.Flow.Continues() && (e.Flow != isa.Call || !f.Declared)
+			runsOn = e.Flow.Continues() && (e.Flow != isa.Call || !f.sized)
 		}
 	}
 	f.own = len(insts)
@@ -107,6 +109,18 @@ func (f *Func) sweep(declared int) error {
 	}
 	f.Insts, f.End = slices.Clone(insts), f.Start+addr.Linked(at)
 	return nil
+}
+
+// reachOf returns how far an instruction shows the function to go on, where nothing else says.
+func (f *Func) reachOf(e isa.Extent, at int) int {
+	named, target := f.Declared && !f.sized, at+int(e.Distance)
+	switch room := min(len(f.bytes), maxFuncSize); {
+	case named && e.Flow.Dispatches():
+		return room
+	case target < room && (named && e.Flow.IsDirect() || e.Flow == isa.Branch && target < at+shortReach):
+		return target + 1
+	}
+	return 0
 }
 
 // isBreakpoint recognizes int3 and the other traps of one byte, with which linkers fill gaps.

@@ -43,7 +43,7 @@ func (f *Func) FallsInto(i int) bool {
 }
 
 func (f *Func) pin(a addr.Linked) {
-	if i, exact := f.Find(a); exact {
+	if i, exact := f.Find(a); exact || i >= f.own && f.Contains(a) { // What looks like padding may be data.
 		f.Insts[i].marks |= markPinned
 	}
 }
@@ -78,6 +78,7 @@ func (f *Func) findWaysIn() {
 	f.code.arch.markSequences(f)
 	f.freezeRelocated()
 	f.markPadding()
+	f.doubtPadding()
 }
 
 // pinGoEntries pins the ways into a Go function other than its start.
@@ -127,6 +128,73 @@ func (f *Func) markPadding() {
 			in.marks |= markUnused
 		default:
 			in.marks |= markPinned
+		}
+	}
+}
+
+// doubtPadding takes back the padding that no size covers and no alignment explains.
+// It may be data, or the start of code that nothing describes.
+func (f *Func) doubtPadding() {
+	first := 0
+	if f.sized {
+		first = f.own
+	}
+	for i := first; i < len(f.Insts) && f.Go == nil; i++ {
+		start := i
+		for i < len(f.Insts) && f.Insts[i].marks&markUnused != 0 {
+			i++
+		}
+		if i == start {
+			continue
+		}
+		if end := f.Next(i - 1); end-f.Addr(start) >= end&-end {
+			for j := start; j < i; j++ {
+				f.Insts[j].marks = f.Insts[j].marks&^markUnused | markPinned
+			}
+		}
+	}
+}
+
+// Spare reports whether the i'th instruction may make room for a site elsewhere. That
+// takes proof that it is no data: control comes to it from the entry of a function
+// whose size is given, or it is the padding after such an instruction or function.
+func (f *Func) Spare(i int) bool {
+	if !f.sized {
+		return false
+	}
+	if f.analyze(); !f.traced {
+		f.traced = true
+		f.markReached()
+	}
+	for ; f.Unused(i); i-- {
+		if i >= f.own {
+			return true
+		}
+	}
+	return f.Insts[i].marks&markReached != 0
+}
+
+func (f *Func) markReached() {
+	pending := []int{0}
+	// Cases and landing pads count, unless the function could be reading data of its own.
+	if (f.hasLSDA || len(f.indirectJumps()) > 0) && !slices.ContainsFunc(f.AddressesTaken(), f.Contains) {
+		for i := range f.own {
+			if f.Insts[i].marks&markPinned != 0 {
+				pending = append(pending, i)
+			}
+		}
+	}
+	for len(pending) > 0 {
+		i := pending[len(pending)-1]
+		for pending = pending[:len(pending)-1]; i < f.own && f.Insts[i].marks&markReached == 0; i++ {
+			in := &f.Insts[i]
+			in.marks |= markReached
+			if j, exact := f.Find(f.Target(i)); exact && in.Direct {
+				pending = append(pending, j)
+			}
+			if !in.Flow.Continues() {
+				break
+			}
 		}
 	}
 }
