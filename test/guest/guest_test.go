@@ -3,10 +3,12 @@
 // Each testdata/*.txt is a transcript. A line that starts with "% " runs on the
 // host, to build from the sources in testdata, and one with "$ " in the guest. The
 // lines after that are its output, in which "..." stands for anything within a line.
-// A name that ends in _amd64 or _arm64 is for that guest alone.
+// A name that ends in an architecture or a guest, as in _arm64, is for that alone.
 package guest_test
 
 import (
+	"cmp"
+	"flag"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,24 +17,31 @@ import (
 	"testing"
 )
 
+var kernel = flag.String("kernel", "", "run all transcripts in the backports guest, under this version of Linux")
+
 func TestGuest(t *testing.T) {
 	for _, guest := range []struct {
-		name, arch, suite string
-		only              []string // transcripts; none means all
+		name, arch string
+		settings   []string // for guest-run
+		only       []string // transcripts; none means all
 	}{
 		{name: "arm64", arch: "arm64"},
 		{name: "amd64", arch: "amd64"},
 		// Each kernel's verifier has its own blind spots.
-		{name: "trixie", arch: "amd64", suite: "trixie", only: []string{"conditions", "orphans", "stacks", "threads"}},
+		{name: "trixie", arch: "amd64", settings: []string{"GUEST_SUITE=trixie"}, only: []string{"conditions", "orphans", "stacks", "threads"}},
+		// Linux 7.1 is the last to turn five-byte nops into calls, and the first whose verifier counts the CPUs.
+		{name: "backports", arch: "amd64", only: []string{"nops", "waits"}, settings: []string{
+			"GUEST_SUITE=trixie-backports", "GUEST_FLAVOR=cloud-amd64", "GUEST_CPUS=1", "GUEST_KERNEL=" + cmp.Or(*kernel, "7.1"),
+		}},
 	} {
 		t.Run(guest.name, func(t *testing.T) {
 			t.Parallel()
 			arch := guest.arch
-			m := newMachine(t, arch, guest.suite)
+			m := newMachine(t, arch, guest.settings)
 			files, _ := filepath.Glob("testdata/*.txt")
 			for _, file := range files {
 				name, only, _ := strings.Cut(strings.TrimSuffix(filepath.Base(file), ".txt"), "_")
-				if (only == "" || only == arch || only == guest.name) && (guest.only == nil || slices.Contains(guest.only, name)) {
+				if (only == "" || only == arch || only == guest.name) && (guest.only == nil || *kernel != "" || slices.Contains(guest.only, name)) {
 					t.Run(name, func(t *testing.T) { runTranscript(t, m, name, file) })
 				}
 			}

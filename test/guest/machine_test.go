@@ -1,7 +1,6 @@
 package guest_test
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,16 +17,16 @@ var processors = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
 // machine is one guest. Its jobs are prepared one by one, and all run in one boot.
 type machine struct {
 	*testprog.Dir
-	arch  string
-	suite string // the Debian release of its kernel; "" is the host's
-	jobs  []*job
+	arch     string
+	settings []string // variables for guest-run
+	jobs     []*job
 }
 
-func newMachine(t *testing.T, arch, suite string) *machine {
+func newMachine(t *testing.T, arch string, settings []string) *machine {
 	for _, tool := range []string{"qemu-system-" + processors[arch], processors[arch] + "-linux-gnu-g++", "clang-19", "cpio", "apt-get"} {
 		testprog.Need(t, tool)
 	}
-	m := &machine{Dir: testprog.NewDir(t, nil), arch: arch, suite: cmp.Or(suite, os.Getenv("GUEST_SUITE"))}
+	m := &machine{Dir: testprog.NewDir(t, nil), arch: arch, settings: settings}
 	m.Must("mkdir", "-p", "root/bin", "out")
 	return m
 }
@@ -38,8 +37,8 @@ func (m *machine) shell(t *testing.T, folder, line string) *exec.Cmd {
 	triplet := processors[m.arch] + "-linux-gnu"
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", line)
 	cmd.Dir = m.Join(folder)
-	cmd.Env = append(cmd.Environ(), "CC="+triplet+"-gcc", "CXX="+triplet+"-g++", "TARGET=--target="+triplet,
-		"GOARCH="+m.arch, "GUEST_SUITE="+m.suite, "CGO_ENABLED=0", "TOP="+testprog.Root(), "SRC="+filepath.Join(testprog.Root(), "test/guest/testdata"))
+	cmd.Env = append(append(cmd.Environ(), m.settings...), "CC="+triplet+"-gcc", "CXX="+triplet+"-g++", "TARGET=--target="+triplet,
+		"GOARCH="+m.arch, "CGO_ENABLED=0", "TOP="+testprog.Root(), "SRC="+filepath.Join(testprog.Root(), "test/guest/testdata"))
 	return cmd
 }
 

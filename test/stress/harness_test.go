@@ -200,6 +200,14 @@ func (r *rig) untouched(pid int) {
 			r.t.Fatalf("thread %d is in state %s, with tracer %s", tid, state, tracer)
 		}
 	}
+	if path := r.probedFile(pid); path != "" {
+		r.t.Fatalf("a breakpoint is left in %s", path)
+	}
+}
+
+// probedFile returns a file whose code differs in a process, if there is one.
+func (r *rig) probedFile(pid int) string {
+	r.t.Helper()
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 	testprog.Check(r.t, err)
 	code := regexp.MustCompile(`(?m)^(\w+)-(\w+) r-xp (\w+) .*? (/.*)$`).FindAllStringSubmatch(string(maps), -1)
@@ -210,9 +218,10 @@ func (r *rig) untouched(pid int) {
 		var start, end, offset int64
 		_, _ = fmt.Sscanf(strings.Join(m[1:4], " "), "%x %x %x", &start, &end, &offset)
 		if !bytes.Equal(r.read(fmt.Sprintf("/proc/%d/mem", pid), start, end-start), r.read(m[4], offset, end-start)) {
-			r.t.Fatalf("a breakpoint is left in %s", m[4])
+			return m[4]
 		}
 	}
+	return ""
 }
 
 func (r *rig) read(path string, offset, size int64) []byte {

@@ -33,7 +33,7 @@ func TestBlockedStdout(t *testing.T) {
 		r.ask(target)
 		r.ask(target)
 		sonde.Signal(syscall.SIGINT) // It must let go though it cannot write.
-		testprog.Eventually(t, "the detach", func() bool { return testprog.Status(target.PID, "TracerPid") == "0" })
+		testprog.Eventually(t, "the detach", func() bool { return r.probedFile(target.PID) == "" })
 		r.untouched(target.PID)
 		r.finish(target, exitStatus)
 		n := r.count(pipe, r.checkResult)
@@ -77,7 +77,7 @@ func TestFullDisk(t *testing.T) {
 		sonde.AwaitNote("detaching")
 		for _, pid := range members(sonde) {
 			if testprog.Status(pid, "PPid") != strconv.Itoa(sonde.PID) && pid != sonde.PID {
-				testprog.Eventually(t, "the detach", func() bool { return testprog.Status(pid, "TracerPid") == "0" })
+				testprog.Eventually(t, "the detach", func() bool { return r.probedFile(pid) == "" })
 				r.ask(sonde)
 				r.untouched(pid)
 			}

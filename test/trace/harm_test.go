@@ -249,3 +249,19 @@ func TestFailedOutputLeavesTheCommandRunning(t *testing.T) {
 		testprog.Contains(t, b.Run("unshare", "--mount", "sh", "-c", tt.script, b.sonde).Stderr, tt.says, "finished", "exited 3", want)
 	}
 }
+
+func TestDevicesAndUserfaultfdAreNotRead(t *testing.T) {
+	source, err := os.ReadFile("../guest/testdata/waits.c")
+	testprog.Check(t, err)
+	b := newBench(t, string(source))
+	r := b.Run(b.sonde, "trace", "look", "--", "./prog")
+	lines := strings.Split(strings.TrimSpace(r.Stdout), "\n")
+	if len(lines) != 3 || r.Status != 0 {
+		t.Fatalf("status %d\n%s%s", r.Status, r.Stdout, r.Stderr)
+	}
+	for i, line := range lines {
+		if read := strings.Contains(line, `{a=0, b=0}, s=""`); read != (i == 2) || !read && strings.Count(line, "<") < 2 {
+			t.Errorf("call %d: %s", i+1, line)
+		}
+	}
+}

@@ -68,6 +68,9 @@ func (a *assembler) hit() {
 	a.do(store(fp, frameScratch, scratch, u64),
 		store(scratch, lower.CellStep.Offset(), cookie, u64), storeImm(scratch, lower.CellEnd.Offset(), 0), storeImm(scratch, lower.CellProgress.Offset(), 0))
 	a.fillHeader(regs, ids)
+	if a.checksMappings() {
+		a.trustStackPage(regs)
+	}
 
 	a.pointer(r3, fp, frameScratch)
 	a.loop(funcStep, maxSteps)

@@ -10,6 +10,14 @@ import (
 // pageSize divides the page size of every architecture.
 const pageSize = 4096
 
+// The registers of a read, and the stack of a step.
+const (
+	from, size = r8, r9
+
+	intoAt, askedAt, spareAt            = -8, -16, -24
+	mappingStart, mappingEnd, mappingIO = -48, -40, -32
+)
+
 // piece turns r, a position in the record's body of at most limit, into a pointer.
 func (a *assembler) piece(r asm.Register, limit int) {
 	a.do(asm.JGT.Imm(r, int32(limit), toStop), add(r, scratch), addImm(r, a.BodyAt()))
@@ -45,8 +53,7 @@ func (a *assembler) endRead() {
 		addImm(r9, lower.PieceHeader+7), andImm(r9, -8), add(r9, r0), store(scratch, lower.CellEnd.Offset(), r9, u64), jump(toResult))
 }
 
-// read copies all of a range or nothing. Like readPages, it waits for a page
-// that the target has not touched yet, as only a sleepable program can.
+// read copies all of a range or nothing.
 func (a *assembler) read() {
 	fresh, end := a.label(), a.label()
 	a.flag(lower.ReadOnce, fresh)
@@ -54,8 +61,10 @@ func (a *assembler) read() {
 	a.do(load(r1, r1, lower.CellBad, u64), asm.JNE.Imm(r1, lower.Pending, toNext))
 	a.at(fresh)
 	a.beginRead(end)
-	a.do(asm.JGT.Imm(r9, int32(max(a.MaxRead, a.MaxStack, 1)), toStop),
-		addImm(r1, lower.PieceHeader), mov(r2, r9), mov(r3, r8), asm.FnCopyFromUser.Call(), asm.JNE.Imm(r0, 0, toUnavailable))
+	a.do(asm.JGT.Imm(r9, int32(max(a.MaxRead, a.MaxStack, 1)), toStop), addImm(r1, lower.PieceHeader), store(fp, intoAt, r1, u64))
+	a.avoidDevices(false, toUnavailable)
+	a.avoidDevices(true, toUnavailable)
+	a.copyFromUser(toUnavailable)
 	a.at(end)
 	a.endRead()
 }
@@ -63,7 +72,6 @@ func (a *assembler) read() {
 // readPages copies up to the end of one page, and repeats until it is done. So
 // a string that ends just before unmapped memory can still be read.
 func (a *assembler) readPages() {
-	const from, size, intoAt, askedAt = r8, r9, -8, -16
 	end, ended, copied, plain, partial := a.label(), a.label(), a.label(), a.label(), a.label()
 	progress := lower.CellProgress.Offset()
 	a.beginRead(end)
@@ -74,12 +82,13 @@ func (a *assembler) readPages() {
 		mov(r0, from), andImm(r0, pageSize-1), set(r2, pageSize), sub(r2, r0))
 	a.clamp(size, r2)
 	a.do(asm.JGT.Imm(size, pageSize, toStop))
+	a.avoidDevices(false, partial)
 
 	// One call is enough for a string that ends inside a page that is present.
 	a.flag(lower.ReadTerminated, plain)
-	a.do(mov(r2, size), mov(r3, from), asm.FnProbeReadUserStr.Call(), asm.JLT.Reg(r0, size, ended))
+	a.do(load(r1, fp, intoAt, u64), mov(r2, size), mov(r3, from), asm.FnProbeReadUserStr.Call(), asm.JLT.Reg(r0, size, ended))
 	a.at(plain)
-	a.do(load(r1, fp, intoAt, u64), mov(r2, size), mov(r3, from), asm.FnCopyFromUser.Call(), asm.JNE.Imm(r0, 0, partial))
+	a.copyFromUser(partial)
 	a.flag(lower.ReadTerminated, copied)
 	a.do(load(r1, fp, intoAt, u64), mov(r3, r1), mov(r2, size), addImm(r2, 1), // Copying it onto itself measures it.
 		asm.FnProbeReadKernelStr.Call(), asm.JLE.Reg(r0, size, ended))

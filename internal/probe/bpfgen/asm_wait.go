@@ -43,6 +43,6 @@ func (a *assembler) awaitMappings() {
 			a.do(load(r3, scratch, int16(a.RecordAt()+r.Offset), u64))
 		}
 	}
-	a.pointer(r1, fp, -24)
+	a.pointer(r1, fp, spareAt)
 	a.do(asm.FnCopyFromUserTask.Call())
 }

@@ -53,6 +53,9 @@ func Assemble(c *lower.Code, env Env) (asm.Instructions, error) {
 	if c.Used[lower.StepWait] {
 		a.function(funcYield, a.yield)
 	}
+	if a.checksMappings() {
+		a.function(funcMapping, a.copyMapping)
+	}
 	for i, ins := range a.out {
 		if name, ok := a.alias[ins.Reference()]; ok {
 			a.out[i] = ins.WithReference(name)
@@ -61,7 +64,7 @@ func Assemble(c *lower.Code, env Env) (asm.Instructions, error) {
 	return a.out, nil
 }
 
-const funcHit, funcClaim, funcStep, funcYield = "sonde_hit", "sonde_claim", "sonde_step", "sonde_yield"
+const funcHit, funcClaim, funcStep, funcYield, funcMapping = "sonde_hit", "sonde_claim", "sonde_step", "sonde_yield", "sonde_mapping"
 
 // function adds a function, with the type information that the kernel wants
 // for any program that has callbacks.
@@ -124,8 +127,11 @@ func (a *assembler) copyWords(dst, src asm.Register, size int) {
 
 // loop calls a function, with r3 as its argument, until it returns 1.
 func (a *assembler) loop(function string, limit int) {
-	pointer := asm.Instruction{OpCode: asm.LoadImmOp(u64), Dst: r2, Src: asm.PseudoFunc, Constant: -1}
-	a.do(set(r1, limit), pointer.WithReference(function), set(r4, 0), asm.FnLoop.Call())
+	a.do(set(r1, limit), callback(r2, function), set(r4, 0), asm.FnLoop.Call())
+}
+
+func callback(dst asm.Register, function string) asm.Instruction {
+	return asm.Instruction{OpCode: asm.LoadImmOp(u64), Dst: dst, Src: asm.PseudoFunc, Constant: -1}.WithReference(function)
 }
 
 // count adds one to a counter, through r1 and r2.

@@ -40,7 +40,7 @@ type Env struct {
 	Namespace Namespace
 	// Task is nil if the kernel's types are not known. The thread pointer is then
 	// unknown, stack copies may be longer or shorter than they need be, a held
-	// thread does not yield, and hits in a namespace below Namespace count as lost.
+	// thread does not yield, reads do not avoid devices and userfaultfd, and hits in a namespace below Namespace count as lost.
 	Task *TaskLayout
 }
 
@@ -53,6 +53,7 @@ type TaskLayout struct {
 	threadPointer, mm, leader, pid int32 // task_struct
 	utask, dispatch, siteOffset    int32 // task_struct, uprobe_task, trace_uprobe; zero if unknown
 	startStack                     int32 // mm_struct
+	vmStart, vmEnd, vmFlags        int32 // vm_area_struct
 	level, numbers                 int32 // pid
 	upidNumber, upidNamespace      int32 // upid
 	inode                          int32 // pid_namespace
@@ -74,6 +75,9 @@ func NewTaskLayout(arch addr.Arch, offsetOf func(structure string, path ...strin
 		{&t.leader, "task_struct", []string{"group_leader"}},
 		{&t.pid, "task_struct", []string{"thread_pid"}},
 		{&t.startStack, "mm_struct", []string{"start_stack"}},
+		{&t.vmStart, "vm_area_struct", []string{"vm_start"}},
+		{&t.vmEnd, "vm_area_struct", []string{"vm_end"}},
+		{&t.vmFlags, "vm_area_struct", []string{"vm_flags"}},
 		{&t.level, "pid", []string{"level"}},
 		{&t.numbers, "pid", []string{"numbers"}},
 		{&t.upidNumber, "upid", []string{"nr"}},
@@ -127,11 +131,14 @@ func ProcessCookie(cookie uint64, pid int) uint64 {
 // ScratchSize is the space that one hit needs. The verifier cannot tell that
 // the reads of a site add up to no more than a record, so it has room for the
 // longest read after the longest body.
-func ScratchSize(c *lower.Code) int {
-	return c.BodyAt() + lower.PieceHeader + max(c.MaxBody+max(c.MaxRead, c.MaxStack), c.LongestBody()+pageSize) + 8
+func ScratchSize(c *lower.Code) int { return plainRangeAt(c) + 16 }
+
+// plainRangeAt is where the scratch space has the last range that was found to be no device.
+func plainRangeAt(c *lower.Code) int {
+	return (c.BodyAt() + lower.PieceHeader + max(c.MaxBody+max(c.MaxRead, c.MaxStack), c.LongestBody()+pageSize) + 15) &^ 7
 }
 
 // NeedsTask reports whether the program can make use of [Env.Task].
 func NeedsTask(c *lower.Code) bool {
-	return c.Layout.ThreadPointer != 0 || c.MaxStack > 0 || c.Used[lower.StepWait]
+	return c.Layout.ThreadPointer != 0 || c.Used[lower.StepRead] || c.Used[lower.StepPages] || c.Used[lower.StepWait]
 }
