@@ -125,7 +125,7 @@ func (r *Reader) Events() iter.Seq2[Event, error] {
 				if !yield(newEvent(e), nil) {
 					return
 				}
-			case e.Kind == event.Note:
+			case e.Kind == event.Note && e.Flags&event.Hidden == 0:
 				r.addNote(e.Text)
 			}
 		}

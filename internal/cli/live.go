@@ -59,6 +59,9 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 		return err
 	}
 	config.Probes, config.Resolve.Roles = probes.all, probes.underRoles()
+	if len(probes.roles) > 0 || probes.root != nil || probes.trigger != 0 || f.Limit > 0 || f.Calls {
+		config.Needs = nil // These follow single events.
+	}
 	f.configure(env, &config, notes.add)
 	if err := f.findProcesses(&config); err != nil {
 		return err
@@ -195,7 +198,7 @@ func (r *liveRun) copy(w event.Writer, from event.Reader) error {
 			return err
 		}
 		r.now = e.Time
-		if e.Kind == event.Note {
+		if e.Kind == event.Note && e.Flags&event.Hidden == 0 {
 			r.notes.add(severity(&e) + e.Text)
 		} else if e.Kind == event.Tick {
 			if err := r.notes.writeStored(w, r.now); err != nil {
@@ -240,7 +243,7 @@ func (r *liveRun) see(e *event.Event) {
 	case e.Kind == event.Lost:
 		r.lost += e.Count
 	case e.Kind.Visible(e.Flags):
-		r.seen++
+		r.seen += e.Weight()
 	}
 }
 
@@ -248,7 +251,7 @@ func (r *liveRun) count(e *event.Event) {
 	if e.Kind == event.Batch {
 		r.events += uint64(len(e.Calls.List))
 	} else if e.Kind.Visible(e.Flags) {
-		r.events++
+		r.events += e.Weight()
 		r.limited = r.events == r.limit
 	}
 }
@@ -285,8 +288,12 @@ func (r *liveRun) summary(totals record.Totals, where string, status launch.Stat
 		parts = append(parts, "--stop-on never fired")
 	}
 	line := strings.Join(append(parts, omissions(totals)...), ", ") + where
+	overhead := ""
+	if totals.Overhead > 0 {
+		overhead = fmt.Sprintf("; probes took about %.0f%% of the program's time", 100*totals.Overhead)
+	}
 	if len(r.config.Command) == 0 {
-		return line
+		return line + overhead
 	}
 	name := r.config.Command[0]
 	line += fmt.Sprintf("; %s exited %d", name[strings.LastIndexByte(name, '/')+1:], status.Code)
@@ -296,7 +303,7 @@ func (r *liveRun) summary(totals record.Totals, where string, status launch.Stat
 	if totals.LeftOver > 0 {
 		line += fmt.Sprintf(", leaving %d of its children to run on untraced", totals.LeftOver)
 	}
-	return line
+	return line + overhead
 }
 
 func counted(n uint64, noun string) string {

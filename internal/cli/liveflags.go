@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/capture/record"
@@ -33,6 +35,8 @@ type liveFlags struct {
 	Elems       int      `default:"16" placeholder:"N" group:"Probes" help:"Capture at most N elements of an array (16)."`
 	Depth       int      `default:"1" placeholder:"N" group:"Probes" help:"Follow at most N pointers to structures (1)."`
 
+	MaxOverhead share `placeholder:"5%" group:"Probes" help:"Take the hottest probes off when they cost more than this share of the program's time."`
+
 	Under string `placeholder:"FUNC" group:"Probes" help:"Keep only the calls of 'FUNC [if COND]', and what their threads do meanwhile."`
 
 	Engine string `default:"auto" enum:"auto,process,kernel" placeholder:"auto" group:"Probes" help:"What runs the probes: jumps inside the process, traps in the kernel, or auto: jumps for a command, and traps for what they cannot do."`
@@ -45,6 +49,19 @@ type liveFlags struct {
 	command []string
 }
 
+// share is a part of a whole, written as a percentage.
+type share float64
+
+func (s *share) UnmarshalText(text []byte) error {
+	number, ok := strings.CutSuffix(string(text), "%")
+	percent, err := strconv.ParseFloat(number, 64)
+	if valid := percent > 0 && percent < 100; !ok || err != nil || !valid {
+		return fmt.Errorf("%q is not a percentage between 0 and 100, such as 5%%", text)
+	}
+	*s = share(percent / 100)
+	return nil
+}
+
 func (f *liveFlags) setCommand(argv []string) { f.command = argv }
 
 // configure fills in the part of a recording that these flags decide.
@@ -55,6 +72,7 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) {
 	c.Command, c.Env, c.All = f.command, os.Environ(), f.All
 	c.Inside.Calls, c.Inside.Loader, c.Batches = f.Calls, f.Loader, c.Batches && f.Limit == 0
 	c.NoFollow, c.Duration, c.Note = f.NoFollow, f.Duration, note
+	c.MaxOverhead, c.Warn = float64(f.MaxOverhead), note
 	c.Modules = f.Debug.moduleOptions(env)
 	c.Modules.Note = func(s string) { note("note: " + s) }
 	switch {
@@ -82,6 +100,8 @@ func (f *liveFlags) check() error {
 		return errors.New("--engine process works only in a program that sonde starts\n  end with `-- COMMAND ARG...`, or leave out --engine")
 	case f.Engine == "process" && f.Hold != nil && !*f.Hold:
 		return errors.New("--engine process has to pause at each exec and dlopen\n  leave out --no-hold, or --engine")
+	case f.Calls && f.MaxOverhead > 0:
+		return errors.New("--max-overhead takes probes off, and --calls has none\n  use the probe '*%return()' instead")
 	case scopes > 1:
 		return errors.New("give only one of `-- COMMAND`, -p and -a")
 	case f.All && (f.NoFollow || f.Hold != nil && *f.Hold):

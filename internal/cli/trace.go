@@ -25,6 +25,9 @@ func (c *traceCmd) run(env *env) error {
 	}
 	config := record.Config{Batches: c.Views.Slower == 0, Stacks: c.Views.Stack}
 	config.Resolve.Durations = c.Views.needsDurations()
+	if v := &c.Views; !v.Unfinished && v.MaxDepth == 0 {
+		config.Needs = view.NeedsOf(v.options(env, new(event.Info)), v.tables()...)
+	}
 	if v := &c.Views; c.Calls && c.Under == "" { // The program does the selecting, and probes are left alone.
 		config.Inside.Only, config.Inside.Skip, config.Inside.MaxDepth = v.Only, v.Skip, v.MaxDepth
 		v.Only, v.Skip, v.MaxDepth = nil, nil, 0

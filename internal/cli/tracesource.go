@@ -80,9 +80,9 @@ func (t *namedTrace) copyTo(write func(*event.Event) error) error {
 			}
 			return err
 		}
-		if e.Kind == event.Note && t.several {
+		if shown := e.Kind == event.Note && e.Flags&event.Hidden == 0; shown && t.several {
 			t.env.note(severity(&e) + t.file.Name + ": " + e.Text)
-		} else if e.Kind == event.Note {
+		} else if shown {
 			t.env.note(severity(&e) + e.Text)
 		}
 		if err := write(&e); err != nil {

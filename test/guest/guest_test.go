@@ -30,7 +30,7 @@ func TestGuest(t *testing.T) {
 		// Each kernel's verifier has its own blind spots.
 		{name: "trixie", arch: "amd64", settings: []string{"GUEST_SUITE=trixie"}, only: []string{"conditions", "orphans", "stacks", "threads"}},
 		// Linux 7.1 is the last to turn five-byte nops into calls, and the first whose verifier counts the CPUs.
-		{name: "backports", arch: "amd64", only: []string{"nops", "waits"}, settings: []string{
+		{name: "backports", arch: "amd64", only: []string{"nops", "totals", "waits"}, settings: []string{
 			"GUEST_SUITE=trixie-backports", "GUEST_FLAVOR=cloud-amd64", "GUEST_CPUS=1", "GUEST_KERNEL=" + cmp.Or(*kernel, "7.1"),
 		}},
 	} {

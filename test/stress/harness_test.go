@@ -72,8 +72,10 @@ func newRig(t *testing.T, program string, args ...string) *rig {
 
 func (r *rig) alone() *testprog.Job { return r.Start(r.command[0], r.command[1:]...) }
 
+var engine = flag.String("engine", "kernel", "the engine for commands")
+
 func (r *rig) launch(args ...string) *testprog.Job {
-	return r.Start(r.sonde, slices.Concat(args, []string{"--"}, r.command)...)
+	return r.Start(r.sonde, slices.Concat(args, []string{"--engine", *engine, "--"}, r.command)...)
 }
 
 func (r *rig) attach(target *testprog.Job, args ...string) *testprog.Job {

@@ -69,7 +69,7 @@ func (r *rig) onSmallDisk(size string, args ...string) *exec.Cmd {
 func TestFullDisk(t *testing.T) {
 	r := newRig(t, "calls", "2", "500", "1")
 	for _, command := range []string{"trace", "record"} {
-		sonde := r.StartCommand(r.onSmallDisk("512k", append([]string{command, "-o", "disk/out", "work", "--"}, r.command...)...))
+		sonde := r.StartCommand(r.onSmallDisk("512k", append([]string{command, "--engine", "kernel", "-o", "disk/out", "work", "--"}, r.command...)...))
 		testprog.Eventually(t, "the disk to fill", func() bool {
 			r.ask(sonde)
 			return strings.Contains(sonde.Stderr(), "no space left on device")

@@ -87,9 +87,11 @@ func TestKillLeavesNoEventInTracefs(t *testing.T) {
 
 func TestAStaticProgramThatAShellRuns(t *testing.T) {
 	b := newBench(t, `int main(int argc, char **argv) { return work(argc), 0; }`, "-static")
-	r := b.trace("*:work(n)", "--", "sh", "-c", "./prog; cd /; exec $OLDPWD/prog again")
-	b.expect(r, "work(1) work(2)")
-	testprog.Contains(t, r.Stderr, "2 events, 0 lost;")
+	forEachEngine(t, func(t *testing.T, engine string) {
+		r := b.trace(engine, "*:work(n)", "--", "sh", "-c", "./prog; cd /; exec $OLDPWD/prog again")
+		b.expect(r, "work(1) work(2)")
+		testprog.Contains(t, r.Stderr, "2 events, 0 lost;")
+	})
 }
 
 // reloaderSource overwrites a plugin with one whose instructions lie elsewhere, and back.

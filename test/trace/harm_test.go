@@ -178,7 +178,7 @@ int main(int argc, char **argv) {
 func TestStormLosesNothingAndLeavesNothing(t *testing.T) {
 	b := newBench(t, stormSource)
 	b.plugin("liba.so", "alpha")
-	sonde, _ := b.launch("-s", "work(n)", "liba:alpha(n)", "--", "./prog", "150")
+	sonde, _ := b.launch("--engine=kernel", "-s", "work(n)", "liba:alpha(n)", "--", "./prog", "150")
 	sonde.Await("signals 3000 failures 0")
 	testprog.Eventually(t, "the links of ended processes to be closed", func() bool {
 		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", sonde.PID))
@@ -200,7 +200,7 @@ func TestCommandSurvivesKillOfSonde(t *testing.T) {
 	b.plugin("liba.so", "alpha")
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 12 {
-		sonde, _ := b.launch("work%return", "liba:alpha(n)", "--", "./prog", "100")
+		sonde, _ := b.launch("--engine=kernel", "work%return", "liba:alpha(n)", "--", "./prog", "100")
 		time.Sleep(time.Duration(random.IntN(60_000)) * time.Microsecond)
 		sonde.Signal(syscall.SIGKILL)
 		sonde.Await("signals 2000 failures 0")
@@ -254,7 +254,7 @@ func TestDevicesAndUserfaultfdAreNotRead(t *testing.T) {
 	source, err := os.ReadFile("../guest/testdata/waits.c")
 	testprog.Check(t, err)
 	b := newBench(t, string(source))
-	r := b.Run(b.sonde, "trace", "look", "--", "./prog")
+	r := b.Run(b.sonde, "trace", "--engine", "kernel", "look", "--", "./prog")
 	lines := strings.Split(strings.TrimSpace(r.Stdout), "\n")
 	if len(lines) != 3 || r.Status != 0 {
 		t.Fatalf("status %d\n%s%s", r.Status, r.Stdout, r.Stderr)

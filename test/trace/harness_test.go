@@ -2,6 +2,7 @@
 package trace_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -90,8 +91,14 @@ func calls(events []line) string {
 	return strings.Join(words, " ")
 }
 
+var engineFlag = flag.String("engine", "auto", "the engine for commands, where a test names none")
+
 func traceArgs(args []string) []string {
-	return slices.Concat([]string{"trace", "--json", "-o", "events"}, args)
+	engine := []string{"--engine", *engineFlag}
+	if !slices.Contains(args, "--") || slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--engine") || arg == "--calls" }) {
+		engine = nil
+	}
+	return slices.Concat([]string{"trace", "--json", "-o", "events"}, engine, args)
 }
 
 // trace runs sonde trace to its end.

@@ -59,7 +59,7 @@ func TestAnotherProbeIsRemovedAfterTheMainThreadExits(t *testing.T) {
 		if !stopped {
 			sonde.AwaitNote("main thread")
 		}
-		b.Must(b.sonde, "trace", "work(n)", "--", "./prog", "other")
+		b.Must(b.sonde, "trace", "--engine", "kernel", "work(n)", "--", "./prog", "other")
 		target.Proceed()
 		target.Await("worked")
 		sonde.Signal(syscall.SIGCONT)

@@ -171,13 +171,21 @@ func (a *Armer) attachOwn(p *process, l *link) {
 		a.noteFiltered(p, l)
 	}
 	for _, program := range l.programs() {
-		attach := program.Attach
-		if l.filtered {
-			attach = program.AttachFiltered
-		}
-		if err := attach(l.file.Object.Handle, int(p.pid)); !errors.Is(err, unix.ESRCH) {
-			a.fail(err)
-		}
+		a.attachProgram(p, l, program)
+	}
+}
+
+func (a *Armer) attachProgram(p *process, l *link, program engine.Program) {
+	attach := program.Attach
+	if l.filtered {
+		attach = program.AttachFiltered
+	}
+	a.failUnlessGone(attach(l.file.Object.Handle, int(p.pid)))
+}
+
+func (a *Armer) failUnlessGone(err error) {
+	if !errors.Is(err, unix.ESRCH) {
+		a.fail(err)
 	}
 }
 

@@ -75,6 +75,8 @@ type openCall struct {
 	// exit is a copy of the exit that ended it together with a later call.
 	exit       lower.Record
 	exitSource *source
+	// silent says that its entry gives no event, because the probes keep totals.
+	silent bool
 }
 
 // outcome is what to report if a call has no exit.

@@ -10,15 +10,17 @@ import (
 )
 
 // Decoder pairs and decodes the records of one recording. Any goroutine may
-// call Register, Notice and Counters. One goroutine calls the rest.
+// call Register, TakeOff, Notice and Counters. One goroutine calls the rest.
 type Decoder struct {
 	mu sync.Mutex // orders calls of Register
 	// sources grows with each program, and is read without the lock.
 	sources       atomic.Pointer[[]source]
 	lost, unwound atomic.Uint64
+	off           sync.Map // has each *plan.Start that was taken off
 
 	builder eventBuilder
 	calls   calls
+	totals  *totals // nil unless the probes keep them
 	// record is the one that was fed last, until Next has dealt with it.
 	record lower.Record
 	source *source
@@ -72,11 +74,15 @@ func (d *Decoder) Feed(r lower.Record, t event.Time) {
 	switch {
 	case s.Hit != nil:
 	case s.Catch != nil:
+		if d.totals != nil {
+			d.totals.caught = true
+		}
 		if frame, why := b.start.at(r, s, &s.Catch.Site).Eval(s.Catch.Frame); why == "" {
 			d.calls.catch(taskOf(r, b.start.number(s.Catch.Task)), int64(frame), r)
 		}
 	case s.Exit == nil:
 		d.calls.enter(b.entered(r, s, d.calls.allocate()), t)
+	case s.Totals != nil && d.totals.isUnsent(r, s):
 	default:
 		task, frame := b.exited(r, s)
 		d.calls.leave(task, frame, s, r)
@@ -91,13 +97,21 @@ func (d *Decoder) Pending() bool { return d.record != nil || d.calls.hasEnded() 
 // are valid until the next call of Next or Feed, and while the record is.
 func (d *Decoder) Next(ev *event.Event) bool {
 	for d.calls.hasEnded() {
-		if d.ended(ev, d.calls.nextEnded()) {
+		if call := d.calls.nextEnded(); d.ended(ev, call) {
+			if call.source.Totals != nil {
+				d.totals.ended(ev, call)
+			}
 			return true
 		}
 	}
 	r := d.record
 	d.record = nil
-	own := r != nil && d.convert(ev, r, d.source)
+	own := false
+	if r != nil && d.source.Totals != nil {
+		own = d.convertTotal(ev, r, d.source)
+	} else if r != nil {
+		own = d.convert(ev, r, d.source)
+	}
 	if len(d.calls.returned) > 0 {
 		d.calls.ended, d.calls.returned = append(d.calls.ended, d.calls.returned...), d.calls.returned[:0]
 		return own || d.Next(ev)
@@ -111,6 +125,18 @@ func (d *Decoder) Next(ev *event.Event) bool {
 func (d *Decoder) Clean(seen event.Time, now func() event.Time) {
 	d.time = seen + 1
 	d.calls.clean(seen, now)
+}
+
+// TakeOff says that calls will have no more exits, so that they do not seem unwound.
+func (d *Decoder) TakeOff(starts []*plan.Start) {
+	for _, s := range starts {
+		d.off.Store(s, true)
+	}
+}
+
+func (d *Decoder) isOff(s *source) bool {
+	_, off := d.off.Load(&s.Call.Start)
+	return off
 }
 
 // OpenCalls counts the entries that wait for their exits.
@@ -156,6 +182,8 @@ func (d *Decoder) convert(ev *event.Event, r lower.Record, s *source) bool {
 		return false
 	case call == nil && s.Exit.Resumed: // Control has jumped there, after the call was unwound.
 		return false
+	case call == nil && d.isOff(s):
+		return false
 	case call == nil || call.record.Missed() != r.Missed():
 		return d.lose(ev, r)
 	default:
@@ -167,6 +195,9 @@ func (d *Decoder) convert(ev *event.Event, r lower.Record, s *source) bool {
 
 // ended makes the event, if there is one, for a call that had no exit.
 func (d *Decoder) ended(ev *event.Event, call *openCall) bool {
+	if d.isOff(call.source) && call.outcome != returned {
+		return false
+	}
 	switch call.outcome {
 	case lost:
 		return d.lose(ev, call.record)

@@ -52,6 +52,12 @@ type Program interface {
 	// Mute drops a process's hits at the probes that it has through Follow.
 	Mute(pid int)
 
+	// Without drops the hits of those of the starts that it has, and of all that share
+	// their instructions. If there are any, it returns them and a program for the rest, or nil.
+	Without(starts map[*plan.Start]bool) (rest Program, taken []*plan.Start)
+	// TakeOver makes such a program handle the hits, once it is armed.
+	TakeOver()
+
 	// Remove takes the probes out of every process, and waits until that is done.
 	Remove()
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // Options says how to record.
@@ -39,6 +40,8 @@ type Options struct {
 	Children bool
 	// Stacks gives each hit its Thread, and each call its Callers.
 	Stacks bool
+	// Needs, unless nil, lets probes keep totals, which the Decoder gives.
+	Needs *event.Needs
 	// Batches allows events of the kind [event.Batch].
 	Batches bool
 }
@@ -55,17 +58,18 @@ type Engine struct {
 	beating sync.WaitGroup
 	robust  robustList
 
-	mu          sync.Mutex // held by the server while it works
-	command     int32
-	units       map[unitKey]*unit
-	resolvers   map[uint32]*resolver // by cookie
-	implemented map[armedImplementation]bool
-	predicted   map[string][]proc.Object // the libraries of an executable, by its handle
-	execs       []*execution
-	starting    map[*stream.Life][]*stream.Object
-	loading     map[uint32]*loading // by message
-	unraised    map[semaphores]*loading
-	copies      map[*stream.Object]string // the warnings about those that have been copied
+	mu           sync.Mutex // held by the server while it works
+	command      int32
+	units        map[unitKey]*unit
+	resolvers    map[uint32]*resolver // by cookie
+	implemented  map[armedImplementation]bool
+	predicted    map[string][]proc.Object // the libraries of an executable, by its handle
+	execs        []*execution
+	starting     map[*stream.Life][]*stream.Object
+	loading      map[uint32]*loading // by message
+	unraised     map[semaphores]*loading
+	copies       map[*stream.Object]string // the warnings about those that have been copied
+	keepsLedgers bool                      // some probe works out self times
 	// For --calls: whether any file so far has had functions, and whether one was wanted.
 	hasFunctions, matched bool
 	instrumented          atomic.Bool
@@ -88,12 +92,16 @@ func Open(o Options) (*Engine, error) {
 		Calls: flag(o.Calls), Sites: flag(o.Stacks), Children: flag(o.Children), Filter: flag(o.filters()), Omit: o.Omit,
 		Under: flag(len(o.Planner.Resolve.Roles) > 0), PageBits: uint8(bits.TrailingZeros(uint(pageSize))),
 	}
-	return &Engine{
+	e := &Engine{
 		Reader:  stream.New(im.shared, im.settings, stream.Options{Epoch: o.Epoch, Stacks: o.Stacks, Batches: o.Batches, Loader: o.Loader}),
 		options: o, image: im, self: newSelf(),
 		units: map[unitKey]*unit{}, resolvers: map[uint32]*resolver{}, implemented: map[armedImplementation]bool{}, predicted: map[string][]proc.Object{},
 		copies: map[*stream.Object]string{}, starting: map[*stream.Life][]*stream.Object{}, loading: map[uint32]*loading{}, unraised: map[semaphores]*loading{},
-	}, nil
+	}
+	if o.Needs != nil {
+		e.Decoder().KeepTotals((*[lower.TotalsSize]byte)(&im.shared.Totals)[:])
+	}
+	return e, nil
 }
 
 // Prepare plans the jumps in the files that the command will start with. It fails

@@ -30,6 +30,21 @@ func (e *Engine) kernelOptions() resolve.Options {
 	return o
 }
 
+// checkSelfTime stops probes from working out self times, which a kernel probe cannot
+// take part in. The reader of events nests the calls of both engines instead.
+func (e *Engine) checkSelfTime(u *unit) {
+	switch needs := e.options.Needs; {
+	case needs == nil || !needs.Self:
+	case len(u.kernel.Calls) == 0:
+		e.keepsLedgers = e.keepsLedgers || len(u.placed.Calls)+len(u.placed.Indirect) > 0
+	case !e.keepsLedgers:
+		e.options.Needs = nil
+	default:
+		e.options.Planner.Say(fmt.Sprintf("warning: self times may overlap for the %d functions of %s that have kernel probes, and their callers; "+
+			"use --engine kernel, or record and report", len(u.kernel.Calls), u.file.Object.Path))
+	}
+}
+
 // handOver gives the kernel those of the refusals that it can probe, and returns the rest.
 func (e *Engine) handOver(u *unit, refusals []refusal) (rest []refusal) {
 	if e.options.Kernel == nil {

@@ -61,6 +61,8 @@ type image struct {
 	settings    *layout.Settings
 	shared      *layout.Shared
 	tablesUsed  int
+	programs    []*program
+	sites       int // how many have been installed
 }
 
 func newImage() (*image, error) {

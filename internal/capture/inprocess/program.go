@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/inprocess/layout"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
@@ -16,11 +17,13 @@ var le = binary.LittleEndian
 // program is a compiled plan in the runtime's tables.
 type program struct {
 	sites []programSite // one for each of the code's Probes
+	meter *engine.Meter
 }
 
 type programSite struct {
 	at    uint32 // of its layout.Site, which is its cookie
 	first uint32
+	spent uint32
 }
 
 // word returns the runtime's number for a register, and the flag that a site with it needs.
@@ -42,7 +45,7 @@ func (im *image) install(code *lower.Code, firstSource int) (*program, error) {
 	}
 	common, stores := commonSite(code)
 	common.Program = base
-	p, moved := new(program), map[uint32]bool{}
+	p, moved := &program{meter: engine.NewMeter(code)}, map[uint32]bool{}
 	for _, probe := range code.Probes {
 		site, cells := common, map[uint32]bool{}
 		for _, at := range reachable(code.Table, uint32(probe.Cookie)) {
@@ -56,6 +59,9 @@ func (im *image) install(code *lower.Code, firstSource int) (*program, error) {
 				move(im.tables()[base+at:][:lower.StepSize], base, firstSource)
 			}
 		}
+		if im.sites++; im.sites < len(im.shared.Spent) {
+			site.Spent = uint32(im.sites)
+		}
 		loads := loadsOf(&site, code.Layout, func(c lower.Cell) bool { return cells[uint32(c.Offset())] })
 		data, _ := binary.Append(nil, le, &site) // These have fixed sizes.
 		data, _ = binary.Append(data, le, slices.Concat(loads, stores))
@@ -63,8 +69,9 @@ func (im *image) install(code *lower.Code, firstSource int) (*program, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.sites = append(p.sites, programSite{at, base + uint32(probe.Cookie)})
+		p.sites = append(p.sites, programSite{at, base + uint32(probe.Cookie), site.Spent})
 	}
+	im.programs = append(im.programs, p)
 	return p, nil
 }
 

@@ -126,6 +126,7 @@ func (e *Engine) build(u *unit, key unitKey) error {
 		u.refusals = append(u.refusals, e.handOver(u, refusals)...)
 	}
 	u.placed = whole.Plan
+	e.checkSelfTime(u)
 	for _, p := range parts {
 		if sites, err = e.compile(u, p, sites); err != nil {
 			return err
@@ -161,7 +162,7 @@ func (e *Engine) build(u *unit, key unitKey) error {
 // compile puts a part into the tables, and appends its sites.
 func (e *Engine) compile(u *unit, p *part, sites []patch.Site) ([]patch.Site, error) {
 	p.markOwnExits(u.file.Module)
-	code, err := lower.Compile(p.Plan, e.options.Stacks)
+	code, err := lower.Compile(p.Plan, lower.Options{Stacks: e.options.Stacks, Needs: e.options.Needs})
 	if err == nil {
 		p.program, err = e.image.install(code, e.Register(code))
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -69,6 +70,10 @@ type Config struct {
 	Unloads bool
 	// Batches allows events of the kind Batch.
 	Batches bool
+	// Needs, unless nil, says that the events are only added up, which probes may do themselves.
+	Needs *event.Needs
+	// MaxOverhead, unless zero, is the share of the program's time past which the most costly probes come off.
+	MaxOverhead float64
 	// Duration, unless zero, is the time after which the probes are removed.
 	Duration time.Duration
 
@@ -77,6 +82,8 @@ type Config struct {
 	Arming func()
 	// Note takes messages for the user, from any goroutine. It must not block.
 	Note func(string)
+	// Warn, unless nil, is like Note, for what says nothing about the events.
+	Warn func(string)
 }
 
 func (c *Config) planner(files *proc.Files) *planner.Planner {
@@ -84,7 +91,7 @@ func (c *Config) planner(files *proc.Files) *planner.Planner {
 }
 
 func (c *Config) uprobeOptions(epoch int64) uprobe.Options {
-	return uprobe.Options{Epoch: epoch, Stacks: c.Stacks, Follow: !c.All, NoChildren: c.NoFollow}
+	return uprobe.Options{Epoch: epoch, Stacks: c.Stacks, Needs: c.Needs, Follow: !c.All, NoChildren: c.NoFollow}
 }
 
 // DryRun returns the plans that a recording would start with. It runs nothing,

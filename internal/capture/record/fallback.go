@@ -2,6 +2,7 @@ package record
 
 import (
 	"errors"
+	"iter"
 	"math"
 	"sync"
 	"time"
@@ -71,7 +72,11 @@ func (f *fallback) start() (*kernelParts, error) {
 	}
 	c := f.config
 	k := &kernelParts{planner: &planner.Planner{Modules: c.Modules, Files: f.files, Note: c.Note}}
-	if k.engine, f.err = uprobe.Open(c.uprobeOptions(f.epoch)); f.err != nil {
+	o := c.uprobeOptions(f.epoch)
+	if o.Needs != nil && o.Needs.Self { // Its ledgers would lack the other engine's calls.
+		o.Needs = nil
+	}
+	if k.engine, f.err = uprobe.Open(o); f.err != nil {
 		return nil, f.err
 	}
 	if k.follower, f.err = procwatch.New(procwatch.Options{Epoch: f.epoch, Children: !c.NoFollow, Files: f.files}); f.err != nil {
@@ -113,6 +118,13 @@ func (f *fallback) Next(e *event.Event, upTo event.Time) bool {
 		}
 	}
 	return false
+}
+
+func (f *fallback) totals(final bool) iter.Seq[*event.Event] {
+	if k := f.started(); k != nil {
+		return k.engine.Totals(final)
+	}
+	return func(func(*event.Event) bool) {}
 }
 
 func (f *fallback) addTotals(t *Totals) {

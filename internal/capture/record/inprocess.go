@@ -68,7 +68,7 @@ func (c *Config) prepare(pl *planner.Planner, path string, epoch int64, kernel i
 	request.Object = c.Object
 	e, err := inprocess.Open(inprocess.Options{
 		Request: request, Planner: pl, Kernel: kernel, Epoch: epoch + clock.Offset(),
-		Children: !c.NoFollow, Stacks: c.Stacks, Batches: c.Batches,
+		Children: !c.NoFollow, Stacks: c.Stacks, Batches: c.Batches, Needs: c.Needs,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -97,5 +97,6 @@ func (s *Session) openInProcess(path string) error {
 	}
 	kernel.convert = e.Convert
 	s.inner, s.fallback, s.source = e, kernel, &merged{busy: e, quiet: kernel}
+	s.totals.sources = append(s.totals.sources, e.Decoder().Totals, kernel.totals)
 	return nil
 }

@@ -46,6 +46,8 @@ type Session struct {
 	origin    event.Time // the sources' time at the recording's time 0
 	watermark event.Time
 	tickedAt  event.Time
+	totals    totals
+	budget    budget
 
 	armedAt   event.Time   // when every probe was in place
 	stoppedAt atomic.Int64 // when their removal began; 0 until then
@@ -137,7 +139,7 @@ func (s *Session) open() error {
 	if s.engine == nil {
 		return nil
 	}
-	s.source = &merged{busy: s.engine, quiet: s.source}
+	s.source, s.totals.sources = &merged{busy: s.engine, quiet: s.source}, append(s.totals.sources, s.engine.Totals)
 	return s.arm(images)
 }
 
@@ -226,13 +228,15 @@ func (s *Session) Start() error {
 	if s.follower != nil {
 		go s.supervise()
 	}
-	if s.config.Duration > 0 {
+	if s.armedAt = s.now(); s.child != nil {
+		s.beginNow()
+	}
+	if s.startBudget(); s.config.Duration > 0 {
 		time.AfterFunc(s.config.Duration, s.Stop)
 	}
-	if s.armedAt = s.now(); s.child == nil {
+	if s.child == nil {
 		return nil
 	}
-	s.beginNow()
 	if err := s.child.Release(); err != nil {
 		return err
 	}
@@ -288,6 +292,7 @@ func (s *Session) stopAfterCommand() {
 func (s *Session) Stop() { s.stop.Do(s.detach) }
 
 func (s *Session) detach() {
+	s.budget.close()
 	s.stoppedAt.Store(int64(s.now()))
 	if s.armer != nil {
 		s.armer.Stop()
@@ -319,7 +324,13 @@ func (s *Session) now() event.Time { return event.Time(clock.Now() - s.epoch) }
 func (s *Session) Read(e *event.Event) error {
 	for !s.source.Next(e, s.watermark) {
 		end := event.Time(s.end.Load())
-		if end != 0 && s.watermark >= end {
+		if s.totals.next == nil && s.budget.nextNote(e) {
+			e.Time = min(s.watermark, cmp.Or(end, s.now()))
+			break
+		}
+		if ended := end != 0 && s.watermark >= end; s.readTotals(e, ended) {
+			break
+		} else if ended {
 			return io.EOF
 		}
 		if s.watermark-s.tickedAt >= event.Time(tickInterval/2) {
@@ -331,10 +342,11 @@ func (s *Session) Read(e *event.Event) error {
 		if end != 0 {
 			timeout = 0
 		}
-		var err error
-		if s.watermark, err = s.source.Poll(timeout); err != nil {
+		watermark, err := s.source.Poll(min(timeout, s.untilTotals()))
+		if err != nil {
 			return err
 		}
+		s.watermark = s.limit(watermark)
 	}
 	e.Time = max(0, e.Time-s.origin)
 	return nil
@@ -349,13 +361,15 @@ type Totals struct {
 	Unarmed []string
 	// LeftOver counts the processes that outlived the command.
 	LeftOver int
+	// Overhead is the share of the program's time that probes took, if that is notable.
+	Overhead float64
 	// Futile says why --calls had nothing to record, if it turned out so.
 	Futile error
 }
 
 // Totals may be called after Stop, and before Close.
 func (s *Session) Totals() Totals {
-	t := Totals{LeftOver: s.leftOver, Futile: s.futile}
+	t := Totals{LeftOver: s.leftOver, Futile: s.futile, Overhead: s.budget.share}
 	if s.engine != nil {
 		t.Counters, t.Late, t.Unarmed = s.engine.Counters(), s.armer.Late(), s.armer.Unarmed()
 	}
@@ -389,6 +403,9 @@ func (s *Session) Close() {
 		s.child.Abort()
 	}
 	s.Stop()
+	if s.totals.stop != nil {
+		s.totals.stop()
+	}
 	if s.engine != nil {
 		s.engine.Close()
 	}

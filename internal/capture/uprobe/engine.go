@@ -11,10 +11,12 @@ package uprobe
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -22,6 +24,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/tracepoint"
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
@@ -32,6 +35,8 @@ type Options struct {
 	Epoch int64
 	// Stacks makes events carry an event.Thread.
 	Stacks bool
+	// Needs, unless nil, lets probes keep totals. See [Engine.Totals].
+	Needs *event.Needs
 	// Follow says that [Program.Follow] will be used, and NoChildren that it covers only threads.
 	Follow, NoChildren bool
 	// RingBytes is the size of the buffer between the targets and the reader: a
@@ -58,11 +63,14 @@ type Engine struct {
 	multiLinks bool
 	namespace  bpfgen.Namespace
 	taskLayout func() (*bpfgen.TaskLayout, error)
+	hitTimes   func() [2]time.Duration // by rank
 	group      func() (*tracepoint.Group, error)
 
 	control, filter *ebpf.Map
 	roots           *ebpf.Map
-	counters        []byte // the control map's value
+	counters        []byte    // the control map's value
+	totals, ledgers *ebpf.Map // nil without Options.Needs
+	rows            []byte    // the totals map's value
 	events          *ring
 	notices         notices
 	drain           drain
@@ -75,6 +83,7 @@ type Engine struct {
 
 	mu       sync.Mutex
 	programs []*Program
+	meters   []*meter
 	scratch  []*ebpf.Map
 	filters  uint32 // the last filter's number
 	stopping bool
@@ -94,7 +103,7 @@ func Open(o Options) (*Engine, error) {
 		e.taskLayout = func() (*bpfgen.TaskLayout, error) { return nil, errors.ErrUnsupported }
 	}
 	e.decoder, e.drain.watermark = engine.NewDecoder(o.Stacks), -1
-	e.group = sync.OnceValues(e.newGroup)
+	e.group, e.hitTimes = sync.OnceValues(e.newGroup), sync.OnceValue(e.measureHits)
 	go e.CanFollow() //nolint:errcheck // This only starts early what the first Follow would.
 	if err := e.open(); err != nil {
 		return nil, errors.Join(explain(err), e.Close())
@@ -124,9 +133,32 @@ func (e *Engine) open() (err error) {
 	if e.notices.waiters, err = newHash("sonde_waiters", stateKeySize, lower.StateSaved, maxWaiters); err != nil {
 		return err
 	}
-	e.events, err = newRing(e.options.ringBytes())
-	return err
+	if e.events, err = newRing(e.options.ringBytes()); err != nil || e.options.Needs == nil {
+		return err
+	}
+	return e.openTotals()
 }
+
+func (e *Engine) openTotals() (err error) {
+	ledgers := 1
+	if e.options.Needs.Self {
+		ledgers = 2 * engine.MaxCalls
+	}
+	if e.ledgers, err = newHash("sonde_ledgers", 8, 8, ledgers); err != nil {
+		return err
+	}
+	if e.totals, err = newArray("sonde_totals", lower.TotalsSize, 1, unix.BPF_F_MMAPABLE); err != nil {
+		return err
+	}
+	if e.rows, err = unix.Mmap(e.totals.FD(), 0, lower.TotalsSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		return fmt.Errorf("mapping the totals: %w", err)
+	}
+	e.decoder.KeepTotals(e.rows)
+	return nil
+}
+
+// Totals is [engine.Decoder.Totals], for the goroutine that drains.
+func (e *Engine) Totals(final bool) iter.Seq[*event.Event] { return e.decoder.Totals(final) }
 
 func (o Options) ringBytes() int {
 	switch {
@@ -145,7 +177,7 @@ func (e *Engine) Close() error {
 	if group, err := e.group(); err == nil {
 		group.Close()
 	}
-	errs := []error{e.notices.close(), e.notices.waiters.Close(), e.events.close(), e.control.Close(), e.filter.Close(), e.roots.Close()}
+	errs := []error{e.notices.close(), e.notices.waiters.Close(), e.events.close(), e.control.Close(), e.filter.Close(), e.roots.Close(), e.totals.Close(), e.ledgers.Close()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, p := range e.programs {
@@ -156,10 +188,12 @@ func (e *Engine) Close() error {
 	for _, m := range e.scratch {
 		errs = append(errs, m.Close())
 	}
-	if e.counters != nil {
-		errs = append(errs, unix.Munmap(e.counters))
+	for _, memory := range [][]byte{e.counters, e.rows} {
+		if memory != nil {
+			errs = append(errs, unix.Munmap(memory))
+		}
 	}
-	e.programs, e.scratch, e.counters = nil, nil, nil
+	e.programs, e.scratch, e.counters, e.rows = nil, nil, nil, nil
 	return errors.Join(errs...)
 }
 

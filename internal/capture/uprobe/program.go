@@ -23,6 +23,8 @@ type Program struct {
 	engine *Engine
 	object string
 	probes []lower.Probe
+	env    bpfgen.Env
+	meter  *meter // nil for watches
 	// The two forms of the program are loaded when they are first needed.
 	forLinks, forEvents func() (*ebpf.Program, error)
 
@@ -54,7 +56,7 @@ func (e *Engine) Load(p *plan.Plan) (engine.Program, error) {
 	if p.Arch != addr.Host() {
 		return nil, fmt.Errorf("%s is %s code, which cannot be traced on this %s machine", p.Object, p.Arch, addr.Host())
 	}
-	code, err := lower.Compile(p, e.options.Stacks)
+	code, err := lower.Compile(p, lower.Options{Stacks: e.options.Stacks, Needs: e.options.Needs})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.Object, err)
 	}
@@ -62,16 +64,30 @@ func (e *Engine) Load(p *plan.Plan) (engine.Program, error) {
 }
 
 func (e *Engine) load(object string, code *lower.Code, env bpfgen.Env) (engine.Program, error) {
-	p := &Program{
-		engine: e, object: object, probes: code.Probes,
-		attached: map[int]links{}, filtered: map[fileID]*filteredLinks{},
+	p := e.newProgram(object, code.Probes)
+	err := p.makeMaps(code, &env)
+	if err == nil && env.Ring == e.events.fd() {
+		err = p.addMeter(code, &env)
 	}
-	e.mu.Lock()
-	e.programs = append(e.programs, p)
-	e.mu.Unlock()
-	if err := p.makeMaps(code, &env); err != nil {
+	if err != nil {
 		return nil, p.failed(err)
 	}
+	p.prepare(code, env)
+	return p, nil
+}
+
+func (e *Engine) newProgram(object string, probes []lower.Probe) *Program {
+	p := &Program{engine: e, object: object, probes: probes, attached: map[int]links{}, filtered: map[fileID]*filteredLinks{}}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.programs = append(e.programs, p)
+	return p
+}
+
+// prepare ties a program to its maps.
+func (p *Program) prepare(code *lower.Code, env bpfgen.Env) {
+	e := p.engine
+	p.env = env
 	p.forLinks = sync.OnceValues(func() (*ebpf.Program, error) { return p.assemble(code, env, e.multiLinks) })
 	p.forEvents = sync.OnceValues(func() (*ebpf.Program, error) {
 		sites, err := newHash("sonde_sites", 8, 4, len(p.probes))
@@ -88,7 +104,6 @@ func (e *Engine) load(object string, code *lower.Code, env bpfgen.Env) (engine.P
 		env.Sites, env.ListedOnly = sites.FD(), e.options.NoChildren
 		return p.assemble(code, env, false)
 	})
-	return p, nil
 }
 
 func (p *Program) failed(err error) error {
@@ -126,6 +141,9 @@ func (p *Program) makeMaps(code *lower.Code, env *bpfgen.Env) error {
 		return err
 	}
 	env.Table, env.Control, env.Filter, env.Roots = table.FD(), e.control.FD(), e.filter.FD(), e.roots.FD()
+	if e.options.Needs != nil {
+		env.Totals, env.Ledgers = e.totals.FD(), e.ledgers.FD()
+	}
 	env.Scratch, env.Slots = scratch.FD(), int(scratch.MaxEntries())
 	env.Self, env.Namespace, env.FirstSource = os.Getpid(), e.namespace, e.decoder.Register(code, state)
 	return nil

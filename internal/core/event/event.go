@@ -152,8 +152,12 @@ type Event struct {
 	Callers []addr.Runtime // innermost first: the current address, then return addresses
 	Stack   *Stack
 
+	Tally   *Tally   // only from a source that was given Needs; valid until the next Read
 	Calls   *Calls   // Batch
 	Mapping *Mapping // Map, Unmap
+	// A Note with a Schema says that the probes of that place were taken off. A Hidden
+	// one is not for people, and its Duration is what probes add to that of a call.
+	//
 	// Text is a Note's. If that has Callers, they are the functions that a thread
 	// has open, whose names package symbolicate adds to the text.
 	Text string

@@ -72,6 +72,8 @@ type Call struct {
 	// Addr and Period are the Addr and Count of the call's first event.
 	Addr   addr.Runtime
 	Period uint64
+	// Tally is that of its last event. Only the tables expect one.
+	Tally *event.Tally
 
 	// Slot is for the visitor's own use. It starts at zero.
 	Slot int
@@ -99,6 +101,14 @@ func (c *Call) Measured() bool {
 
 // Doubtful reports whether a call that seems Unfinished may have ended among lost events.
 func (c *Call) Doubtful() bool { return c.doubt }
+
+// Times is how many equal calls c stands for.
+func (c *Call) Times() uint64 {
+	if c.Tally == nil {
+		return 1
+	}
+	return c.Tally.Count
+}
 
 // Weight is the number of occurrences that c stands for: a sample's period, and otherwise 1.
 func (c *Call) Weight() uint64 {

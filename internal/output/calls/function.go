@@ -3,6 +3,7 @@ package calls
 import (
 	"path"
 	"strconv"
+	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
@@ -22,6 +23,8 @@ type Function struct {
 	Line int
 	// Inexact says that one of its schemas is.
 	Inexact bool
+	// Partial says that its probes were taken off before the recording ended.
+	Partial bool
 
 	unentered  bool // it has had a call whose start was not seen
 	nameless   bool // only an address tells its calls from those of others
@@ -29,8 +32,38 @@ type Function struct {
 	lastLedger *ledger
 }
 
-// InexactMark is how a row says that it is Inexact.
-const InexactMark = "count may be off"
+// Marks says in words what is doubtful about the function's counts.
+func (f *Function) Marks() (marks []string) {
+	if f.Inexact {
+		marks = append(marks, "count may be off")
+	}
+	if f.Partial {
+		marks = append(marks, "partial")
+	}
+	return marks
+}
+
+// CostMark is how a row says that its median duration [Functions.IsMostlyCost].
+const CostMark = "mostly the probes' own time"
+
+// IsMostlyCost reports whether the probes of a call would take more than half of a
+// duration. They add more than the bare hit that the recording has measured.
+func (fs *Functions) IsMostlyCost(d time.Duration) bool { return d < 3*fs.probeCost }
+
+// note takes what a Note says about probes.
+func (fs *Functions) note(e *event.Event) {
+	if e.Schema == nil {
+		fs.probeCost = max(fs.probeCost, e.Duration)
+		return
+	}
+	if fs.takenOff == nil {
+		fs.takenOff = map[[2]string]bool{}
+	}
+	fs.takenOff[[2]string{e.Schema.Name, e.Schema.Object}] = true
+	for _, f := range fs.byIdentity {
+		f.Partial = f.Partial || f.Name == e.Schema.Name && f.Object == e.Schema.Object
+	}
+}
 
 // Identity is what tells functions apart. Its fields are as in a schema.
 type Identity struct {
@@ -47,6 +80,8 @@ type Identity struct {
 
 // Functions gives equal functions one pointer. The zero value is ready.
 type Functions struct {
+	takenOff   map[[2]string]bool // by name and object
+	probeCost  time.Duration
 	byIdentity map[Identity]*Function
 	bySchema   cache.ByPointer[event.Schema, *Function]
 }
@@ -92,7 +127,7 @@ func (fs *Functions) Find(kind event.Kind, s *event.Schema, at addr.Runtime) *Fu
 		}
 		fs.byIdentity[id] = f
 	}
-	f.Inexact = f.Inexact || s.Inexact
+	f.Inexact, f.Partial = f.Inexact || s.Inexact, fs.takenOff[[2]string{s.Name, s.Object}]
 	return f
 }
 

@@ -93,6 +93,8 @@ func (n *Nester) DepthOf(e *event.Event) int {
 
 func (n *Nester) addHistory(e *event.Event) {
 	switch e.Kind {
+	case event.Note:
+		n.Functions.note(e)
 	case event.Exit, event.Exec:
 		n.abandon(func(t *Thread) bool { return t.PID == e.PID })
 	case event.Lost:
@@ -176,7 +178,7 @@ func (n *Nester) enter(t *Thread, f *Function, e *event.Event) int {
 	t.open = slices.Grow(t.open, 1)[:depth+1]
 	c := &t.open[depth]
 	c.Kind, c.Entered, c.Opened, c.hidden, c.doubt = event.Call, true, false, e.Flags&event.Hidden != 0, false
-	c.ended, c.chosen = false, false
+	c.ended, c.chosen, c.Tally = false, false, nil
 	c.Thread, c.Function, c.Schema, c.Depth, c.Start = t, f, e.Schema, depth, e.Time
 	c.entryData = append(c.entryData[:0], e.Data...)
 	c.Data, c.Stack, c.Addr, c.Slot, c.Bound = c.entryData, e.Stack, e.Addr, 0, 0
@@ -239,6 +241,10 @@ func (n *Nester) leave(t *Thread, e *event.Event) int {
 	c := n.alone(t, e)
 	c.take(e)
 	c.Kind, c.Ending, c.Start, c.Stray = event.Call, ending, start, e.Flags&event.Paired != 0
+	if c.Tally != nil {
+		n.finish(c)
+		return c.Depth
+	}
 	if span == event.KeyedSpan {
 		c.Stray, c.Depth, c.Self, c.Net = true, 0, c.Duration(), c.Duration()
 		n.visit(c)
@@ -292,7 +298,7 @@ func (c *Call) take(e *event.Event) {
 	if len(e.Data) > 0 {
 		c.Schema, c.Data = e.Schema, e.Data
 	}
-	if e.Stack != nil {
+	if c.Tally = e.Tally; e.Stack != nil {
 		c.Stack = e.Stack
 	}
 }
@@ -310,7 +316,7 @@ func (n *Nester) alone(t *Thread, e *event.Event) *Call {
 	*c = Call{} // A literal with members would be built aside and then copied.
 	c.Kind, c.hidden, c.Thread, c.Function, c.Schema = e.Kind, e.Flags&event.Hidden != 0, t, n.Functions.Of(e), e.Schema
 	c.Depth, c.Start, c.End = len(t.open), e.Time, e.Time
-	c.Data, c.Stack, c.Addr, c.Period = e.Data, e.Stack, e.Addr, e.Count
+	c.Data, c.Stack, c.Addr, c.Period, c.Tally = e.Data, e.Stack, e.Addr, e.Count, e.Tally
 	return c
 }
 
@@ -327,7 +333,9 @@ func (n *Nester) pop(t *Thread, ending Ending, at event.Time) {
 
 func (n *Nester) finish(c *Call) {
 	c.Self, c.Net = 0, 0
-	if c.Timed() {
+	if c.Timed() && c.Tally != nil {
+		c.Self, c.Net = c.Tally.Self, c.Tally.Net
+	} else if c.Timed() {
 		c.Self = c.Thread.all.add(c.Duration(), c.selfMark)
 		c.Thread.all.remember(c.Start, c.selfMark)
 		c.Net = c.own.add(c.Duration(), c.ownMark)

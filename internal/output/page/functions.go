@@ -91,9 +91,7 @@ func (p *page) functionRows(names *nameTable) []functionRow {
 
 func (p *page) functionRow(r *stats.Row) functionRow {
 	row := functionRow{File: shorten(cmp.Or(r.File, r.Object)), Calls: r.Calls, Period: r.Period, Within: r.TotalPeriod, Span: r.Span != event.NoSpan, Marks: r.Marks()}
-	if r.Inexact {
-		row.Marks = append(row.Marks, calls.InexactMark)
-	}
+	row.Marks = append(row.Marks, r.Function.Marks()...)
 	if row.Place = shorten(line.Base(r.Object)); r.File != "" {
 		row.Place = cut(string(line.AppendSource(nil, r.File, r.Line)[1:]), maxTextBytes)
 	}

@@ -104,7 +104,8 @@ func New(w io.Writer, info *event.Info, o Options) event.Writer {
 func (p *page) Write(e *event.Event) error {
 	switch {
 	case e.Kind == event.Note:
-		if note := cut(text.Safe(e.Text), maxNoteBytes); len(p.notes) < maxNotes && !slices.Contains(p.notes, note) {
+		p.nester.Add(e)
+		if note := cut(text.Safe(e.Text), maxNoteBytes); e.Flags&event.Hidden == 0 && len(p.notes) < maxNotes && !slices.Contains(p.notes, note) {
 			p.notes = append(p.notes, note)
 		}
 		return nil

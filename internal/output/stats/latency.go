@@ -15,16 +15,19 @@ type Latency [latencyBuckets]uint64
 const latencyBuckets = 1 + 3*10 + 34
 
 // Add counts a duration that is not negative.
-func (l *Latency) Add(d time.Duration) {
+func (l *Latency) Add(d time.Duration) { l.AddTimes(d, 1) }
+
+// AddTimes counts it several times.
+func (l *Latency) AddTimes(d time.Duration, times uint64) {
 	switch ns := uint64(d); {
 	case ns < 1e3:
-		l[bits.Len64(ns)]++
+		l[bits.Len64(ns)] += times
 	case ns < 1e6:
-		l[10+bits.Len64(ns/1e3)]++
+		l[10+bits.Len64(ns/1e3)] += times
 	case ns < 1e9:
-		l[20+bits.Len64(ns/1e6)]++
+		l[20+bits.Len64(ns/1e6)] += times
 	default:
-		l[30+bits.Len64(ns/1e9)]++
+		l[30+bits.Len64(ns/1e9)] += times
 	}
 }
 

@@ -27,7 +27,10 @@ type Numbers struct {
 const exponentBias = 1100
 
 // Add counts v, and reports false if it is not a finite number.
-func (n *Numbers) Add(v value.Value) bool {
+func (n *Numbers) Add(v value.Value) bool { return n.AddTimes(v, 1) }
+
+// AddTimes is Add, once or more.
+func (n *Numbers) AddTimes(v value.Value, times uint64) bool {
 	v = value.Value{Kind: v.Kind, Num: v.Num}
 	var x float64
 	var exponent int
@@ -53,11 +56,11 @@ func (n *Numbers) Add(v value.Value) bool {
 	if n.Count == 0 || x > n.Max || x == n.Max && v.Num > n.Greatest.Num {
 		n.Greatest = v
 	}
-	n.Quantiles.Add(x)
+	n.Quantiles.AddTimes(x, times)
 	if n.counts == nil {
 		n.counts = map[int]uint64{}
 	}
-	n.counts[cmp.Compare(x, 0)*(exponent-1+exponentBias)]++
+	n.counts[cmp.Compare(x, 0)*(exponent-1+exponentBias)] += times
 	return true
 }
 

@@ -5,14 +5,16 @@ package stats
 import (
 	"math"
 	"slices"
+
+	"github.com/sonde-trace/sonde/internal/core/event"
 )
 
 const (
 	// exactUpTo is how many numbers are kept as they are, and the size of a batch.
-	exactUpTo = 256
+	exactUpTo = event.ExactUpTo
 	// Each power of two is split into 2^stepBits buckets. A bucket's middle is
 	// then within 1/128 of anything in it.
-	stepBits = 6
+	stepBits = event.RangeBits - 1
 	// lowBits is the part of a float64 that does not choose its bucket.
 	lowBits = 52 - stepBits
 )
@@ -49,27 +51,42 @@ func (q *Quantiles) Add(x float64) {
 	q.pending = append(q.pending, x)
 }
 
+// AddTimes takes a finite number once or more.
+func (q *Quantiles) AddTimes(x float64, times uint64) {
+	for q.Add(x); times > 1 && q.Count <= exactUpTo; times-- {
+		q.Add(x)
+	}
+	if times > 1 {
+		q.Count += times - 1
+		q.count(x, times-1)
+	}
+}
+
 func (q *Quantiles) flush() {
 	for _, x := range q.pending {
-		switch {
-		case x > 0:
-			q.positive.add(x)
-		case x < 0:
-			q.negative.add(-x)
-		default:
-			q.zeros++
-		}
+		q.count(x, 1)
 	}
 	q.pending = q.pending[:0]
 }
 
-func (o *octaves) add(x float64) {
+func (q *Quantiles) count(x float64, times uint64) {
+	switch {
+	case x > 0:
+		q.positive.add(x, times)
+	case x < 0:
+		q.negative.add(-x, times)
+	default:
+		q.zeros += times
+	}
+}
+
+func (o *octaves) add(x float64, times uint64) {
 	bits := math.Float64bits(x) >> lowBits
 	exponent := int(bits >> stepBits)
 	if i := exponent - o.first; i < 0 || i >= len(o.rows) || o.rows[i] == nil {
 		o.make(exponent)
 	}
-	o.rows[exponent-o.first][bits%(1<<stepBits)]++
+	o.rows[exponent-o.first][bits%(1<<stepBits)] += times
 }
 
 func (o *octaves) make(exponent int) {

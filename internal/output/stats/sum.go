@@ -17,17 +17,21 @@ type Sum struct {
 }
 
 // Add adds v, and reports false if it is not a finite number.
-func (s *Sum) Add(v value.Value) bool {
-	var carry uint64
+func (s *Sum) Add(v value.Value) bool { return s.AddTimes(v, 1) }
+
+// AddTimes is Add, once or more.
+func (s *Sum) AddTimes(v value.Value, times uint64) bool {
+	high, low := bits.Mul64(v.Num, times)
 	switch v.Kind {
 	case value.Int, value.Char:
-		s.low, carry = bits.Add64(s.low, v.Num, 0)
-		s.high += int64(carry) + int64(v.Num)>>63
+		high -= times & uint64(int64(v.Num)>>63)
+		fallthrough
 	case value.Uint, value.Hex, value.Bool:
-		s.low, carry = bits.Add64(s.low, v.Num, 0)
-		s.high += int64(carry)
+		var carry uint64
+		s.low, carry = bits.Add64(s.low, low, 0)
+		s.high += int64(high + carry)
 	case value.Float32, value.Float64:
-		total := s.fraction + v.Float()
+		total := s.fraction + v.Float()*float64(times)
 		if math.IsNaN(total) || math.IsInf(total, 0) {
 			return false
 		}

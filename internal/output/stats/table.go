@@ -18,6 +18,8 @@ type Row struct {
 	// Calls counts calls, hits or samples. It includes the Unwound ones, and
 	// the Unfinished ones whose start was a line of output.
 	Calls, Unwound, Unfinished uint64
+	// Unreturned counts further calls that are one or the other.
+	Unreturned uint64
 	// Untimed counts the calls whose duration is only a bound, and is left out below.
 	Untimed uint64
 	// Timed says that Total and Self mean something.
@@ -80,24 +82,28 @@ func (t *Table) Finish(c *calls.Call) {
 
 // Add counts a call, of whose duration net is not in Total yet.
 func (r *Row) Add(c *calls.Call, net time.Duration) {
+	times := c.Times()
 	if c.Counted() {
-		r.Calls++
+		r.Calls += times
 	}
 	if c.Timed() {
 		r.Timed = true
-		r.Total += net
-		r.Self += c.Self
+		r.Total += net * time.Duration(times)
+		r.Self += c.Self * time.Duration(times)
 	} else if c.Bound != 0 {
-		r.Untimed++
+		r.Untimed += times
 	}
 	if c.Measured() {
-		r.Returned.Add(float64(c.Duration()))
+		r.Returned.AddTimes(float64(c.Duration()), times)
 	}
-	switch c.Ending {
-	case calls.Unwound:
-		r.Unwound++
-	case calls.Unfinished:
-		r.Unfinished++
+	switch {
+	case c.Ending == calls.Unwound:
+		r.Unwound += times
+	case c.Ending != calls.Unfinished:
+	case c.Tally != nil && c.Tally.MaybeUnwound:
+		r.Unreturned += times
+	default:
+		r.Unfinished += times
 	}
 }
 
@@ -110,6 +116,7 @@ func (r *Row) Marks() (marks []string) {
 	}
 	count(r.Unwound, "unwound")
 	count(r.Unfinished, "unfinished")
+	count(r.Unreturned, "unwound or unfinished")
 	count(r.Untimed, "untimed")
 	return marks
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
 )
@@ -24,7 +25,13 @@ func (t *counter) add(c *calls.Call) {
 		return
 	}
 	if g := t.rows.of(c); g != nil {
-		g.row++
+		g.row += c.Times()
+	}
+}
+
+func (t *counter) need(n *event.Needs) {
+	for _, p := range t.values {
+		n.Values[p.name] |= event.Grouped
 	}
 }
 

@@ -74,7 +74,7 @@ func (g *groups[R]) isSplit() bool { return len(g.values) > 0 || g.options.Stack
 
 // of returns the group of a call, or nil if it has none of the required values.
 func (g *groups[R]) of(c *calls.Call) *group[R] {
-	if !g.isSplit() {
+	if !g.isSplit() || c.Tally != nil && c.Tally.Others {
 		return g.ofFunction(c.Function)
 	}
 	var p *path
@@ -181,9 +181,7 @@ func (h *heading) appendName(dst []byte) []byte {
 
 // appendCallers appends any doubt about the count, and the group's stack if it has one.
 func (h *heading) appendCallers(dst []byte) []byte {
-	if h.Inexact {
-		dst = append(dst, "  <"+calls.InexactMark+">"...)
-	}
+	dst = appendMarks(dst, h.Marks())
 	if h.path == nil {
 		return dst
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -46,19 +47,27 @@ func (h *hist) add(c *calls.Call) {
 	case !c.Counted():
 	case h.value != nil:
 		if v := h.value.pick(c); v.Kind != value.Absent {
-			if r := &h.rows.of(c).row; !r.numbers.Add(v) {
-				r.leftOut++
+			if r := &h.rows.of(c).row; !r.numbers.AddTimes(v, c.Times()) {
+				r.leftOut += c.Times()
 			}
 		}
 	case c.Measured():
 		r := &h.rows.of(c).row
-		r.durations.Add(float64(c.Duration()))
-		r.latency.Add(c.Duration())
+		r.durations.AddTimes(float64(c.Duration()), c.Times())
+		r.latency.AddTimes(c.Duration(), c.Times())
 		h.timed = true
 	case c.Bound != 0 && c.Ending == calls.Returned:
-		h.rows.of(c).row.leftOut++
+		h.rows.of(c).row.leftOut += c.Times()
 	case c.Ending == calls.Instant:
 		h.instants = true
+	}
+}
+
+func (h *hist) need(n *event.Needs) {
+	if h.value == nil {
+		n.Values["$duration"] |= event.Distributed
+	} else {
+		n.Values[h.value.name] |= event.Distributed
 	}
 }
 
@@ -77,13 +86,13 @@ func (h *hist) print(s *summary) (err error) {
 	for i := 0; i < len(rows) && err == nil; i++ {
 		g := rows[i]
 		if s.JSON {
-			err = s.endRow(h.appendJSON(s.beginRow("hist", g.Function), &g.row), &g.heading)
+			err = s.endRow(s.markCost(h.appendJSON(s.beginRow("hist", g.Function), &g.row), &g.row.durations), &g.heading)
 			continue
 		}
 		if i > 0 {
 			s.out.Bytes = append(s.out.Bytes, '\n')
 		}
-		s.out.Bytes = h.appendText(g.appendCallers(g.appendName(s.out.Bytes)), &g.row)
+		s.out.Bytes = h.appendText(s.markCost(g.appendCallers(g.appendName(s.out.Bytes)), &g.row.durations), &g.row)
 		err = s.out.Spill()
 	}
 	return err

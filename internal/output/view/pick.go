@@ -34,26 +34,15 @@ func newPickers(names []string) (pickers []*picker) {
 	return pickers
 }
 
-// dotted spells a name in one way, since "." and "->" are interchangeable.
-func dotted(name string) string { return strings.ReplaceAll(strings.TrimSpace(name), "->", ".") }
-
 func (p *picker) pathIn(s *event.Schema) valuePath {
 	if known, ok := p.paths.Get(s); ok {
 		return known
 	}
-	best, want := valuePath{field: -1}, dotted(p.name)
-	for i, f := range s.Fields {
+	for _, f := range s.Fields {
 		p.offer(f.Name)
-		name := dotted(f.Name)
-		if name == want {
-			best = valuePath{field: i}
-			break
-		}
-		if rest, ok := strings.CutPrefix(want, strings.TrimPrefix(name, "*")+"."); ok {
-			best = valuePath{i, strings.Split(rest, ".")}
-		}
 	}
-	return p.paths.Put(s, best, 0)
+	field, members := s.Locate(p.name)
+	return p.paths.Put(s, valuePath{field, members}, 0)
 }
 
 func (p *picker) offer(name string) {

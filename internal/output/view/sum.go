@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
@@ -32,13 +33,15 @@ func (t *summer) add(c *calls.Call) {
 		return
 	}
 	if v := t.value.pick(c); v.Kind != value.Absent {
-		if r := &t.rows.of(c).row; r.sum.Add(v) {
-			r.count++
+		if r := &t.rows.of(c).row; r.sum.AddTimes(v, c.Times()) {
+			r.count += c.Times()
 		} else {
-			r.leftOut++
+			r.leftOut += c.Times()
 		}
 	}
 }
+
+func (t *summer) need(n *event.Needs) { n.Values[t.value.name] |= event.Summed }
 
 func (t *summer) check() error { return t.value.check() }
 

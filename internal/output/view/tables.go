@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -16,6 +17,8 @@ type Table interface {
 	// begin empties the table.
 	begin(s *summary)
 	add(c *calls.Call)
+	// need adds what the table looks at.
+	need(n *event.Needs)
 	// check fails if there were events, but none that the table applies to.
 	check() error
 	print(s *summary) error
@@ -27,6 +30,28 @@ func Tables(w io.Writer, o Options, tables ...Table) event.Writer {
 	s.nester.Slower, s.nester.Visitor = o.Slower, s
 	s.begin()
 	return s
+}
+
+// NeedsOf returns what [Tables] looks at, or nil if it has to see each event.
+func NeedsOf(o Options, tables ...Table) *event.Needs {
+	if len(tables) == 0 || o.Stacks || o.Slower > 0 {
+		return nil
+	}
+	n := &event.Needs{Values: map[string]event.Use{}, Interval: o.Interval}
+	for _, t := range tables {
+		t.need(n)
+	}
+	for _, name := range o.By {
+		n.Values[name] |= event.Splits
+	}
+	for name, use := range n.Values {
+		// A running probe's sums cannot be read at one instant, and its ledgers are chosen at a call's entry.
+		if o.Interval > 0 && use&(event.Summed|event.Distributed) != 0 ||
+			n.Self && use&event.Splits != 0 && (strings.Contains(name, "$retval") || name == "$duration" || name == "$line") {
+			return nil
+		}
+	}
+	return n
 }
 
 type summary struct {

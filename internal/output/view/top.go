@@ -41,7 +41,7 @@ func (t *top) add(c *calls.Call) {
 		return
 	}
 	r, net := &t.rows.of(c).row, c.Net
-	if r.Function = c.Function; t.rows.isSplit() && c.Entered {
+	if r.Function = c.Function; t.rows.isSplit() && c.Entered && c.Tally == nil {
 		net = t.netInGroup(c, r)
 	}
 	r.Add(c, net)
@@ -78,10 +78,15 @@ func (t *top) netInGroup(c *calls.Call, r *stats.Row) (net time.Duration) {
 	return net
 }
 
+func (t *top) need(n *event.Needs) {
+	n.Values["$duration"] |= event.Distributed
+	n.Self = true
+}
+
 func (t *top) check() error { return nil }
 
 func (t *top) called() []*group[stats.Row] {
-	return slices.DeleteFunc(slices.Clone(t.rows.sorted((*stats.Row).Compare)), func(g *group[stats.Row]) bool { return g.row.Calls+g.row.Unfinished == 0 })
+	return slices.DeleteFunc(slices.Clone(t.rows.sorted((*stats.Row).Compare)), func(g *group[stats.Row]) bool { return g.row.Calls+g.row.Unfinished+g.row.Unreturned == 0 })
 }
 
 func (t *top) print(s *summary) (err error) {
@@ -96,15 +101,26 @@ func (t *top) print(s *summary) (err error) {
 	for i := 0; i < len(rows) && err == nil; i++ {
 		g, r := rows[i], &rows[i].row
 		if s.JSON {
-			err = s.endRow(appendFiguresJSON(s.beginRow("top", g.Function), r), &g.heading)
+			err = s.endRow(s.markCost(appendFiguresJSON(s.beginRow("top", g.Function), r), &r.Returned), &g.heading)
 			continue
 		}
 		returned := r.Returned.Count > 0
 		b := fmt.Appendf(s.out.Bytes, format, width, r.Calls, durationIf(r.Timed, r.Total), durationIf(r.Timed, r.Self),
 			durationIf(returned, r.Percentile(50)), durationIf(returned, r.Percentile(99)), durationIf(returned, r.Percentile(100)))
-		err = s.endLine(appendMarks(g.appendTitle(b), r.Marks()))
+		err = s.endLine(s.markCost(appendMarks(g.appendTitle(b), r.Marks()), &r.Returned))
 	}
 	return cmp.Or(err, t.printSamples(s, len(rows) > 0))
+}
+
+// markCost marks a row whose durations are mostly those of its probes.
+func (s *summary) markCost(dst []byte, durations *stats.Quantiles) []byte {
+	switch {
+	case durations.Count == 0 || !s.nester.Functions.IsMostlyCost(time.Duration(durations.Percentile(50, true))):
+		return dst
+	case s.JSON:
+		return append(dst, `,"mostly_overhead":true`...)
+	}
+	return appendMarks(dst, []string{calls.CostMark})
 }
 
 func (t *top) printSamples(s *summary, follows bool) (err error) {
@@ -209,7 +225,10 @@ func beginObject(dst []byte, f *calls.Function) []byte {
 		dst = line.AppendString(dst, "name", f.Name)
 	}
 	dst = line.AppendString(line.AppendString(dst, "object", f.Object), "build_id", f.BuildID.String())
-	if dst = line.AppendSourceMembers(dst, f.File, f.Line); f.Inexact {
+	if dst = line.AppendSourceMembers(dst, f.File, f.Line); f.Partial {
+		dst = append(dst, `,"partial":true`...)
+	}
+	if f.Inexact {
 		dst = append(dst, `,"inexact":true`...)
 	}
 	return dst
@@ -225,6 +244,7 @@ func appendFiguresJSON(dst []byte, r *stats.Row) []byte {
 		dst = line.AppendInt(line.AppendInt(dst, "samples", int64(r.Calls)), "total_samples", int64(r.Within))
 	}
 	dst = appendUnlessZero(appendUnlessZero(dst, "unwound", r.Unwound), "unfinished", r.Unfinished)
+	dst = appendUnlessZero(dst, "unreturned", r.Unreturned)
 	dst = appendUnlessZero(dst, "untimed", r.Untimed)
 	return appendUnlessZero(appendUnlessZero(dst, "period", r.Period), "total_period", r.TotalPeriod)
 }

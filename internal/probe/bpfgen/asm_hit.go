@@ -53,6 +53,10 @@ func (a *assembler) hit() {
 		a.at(admitted)
 	}
 
+	if a.env.Hits != 0 {
+		a.countHit(cookie, out)
+	}
+
 	// With one CPU, the verifier of Linux 7.1 knows its number and follows every round
 	// of the search. Adding Stopped, which is zero here, hides the number from it.
 	claimed := a.label()
@@ -85,6 +89,12 @@ func (a *assembler) hit() {
 	a.count(lower.Missed)
 	a.at(out)
 	a.leave(0)
+}
+
+func (a *assembler) countHit(cookie asm.Register, off string) {
+	a.do(asm.LoadMapValue(r1, a.env.Hits, 0), load(r0, r1, 0, u64), asm.JNE.Imm(r0, int32(a.env.Generation), off),
+		mov(r2, cookie), asm.Div.Imm32(r2, lower.StepSize), asm.JGT.Imm(r2, int32(len(a.Table)/lower.StepSize), off),
+		asm.LSh.Imm(r2, 3), add(r1, r2), set(r0, 1), atomic(asm.FetchAdd, r1, 8, r0), asm.JSLT.Imm(r0, 0, off))
 }
 
 // findSite turns an event's cookie into that of the site that was hit. While it runs

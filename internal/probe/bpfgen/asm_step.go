@@ -95,6 +95,8 @@ func (a *assembler) handle(kind lower.StepKind) {
 		lower.StepEmit: a.emit, lower.StepCount: a.countStep,
 		lower.StepNote: a.note, lower.StepHeader: a.header,
 		lower.StepWait: a.wait,
+		lower.StepFold: a.fold, lower.StepFoldText: a.foldText, lower.StepRow: a.row, lower.StepAbove: a.above, lower.StepBump: a.bump,
+		lower.StepSum: a.sum, lower.StepRange: a.extend, lower.StepOpen: a.open, lower.StepClose: a.close,
 	}[kind]()
 }
 

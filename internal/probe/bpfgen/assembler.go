@@ -167,7 +167,11 @@ func storeImm(base asm.Register, offset int16, k int) asm.Instruction {
 }
 
 func atomic(op asm.AtomicOp, base asm.Register, offset int16, src asm.Register) asm.Instruction {
-	ins := op.Mem(base, src, u64, offset)
+	return sizedAtomic(op, base, offset, src, u64)
+}
+
+func sizedAtomic(op asm.AtomicOp, base asm.Register, offset int16, src asm.Register, size asm.Size) asm.Instruction {
+	ins := op.Mem(base, src, size, offset)
 	ins.Constant = int64(op >> 8)
 	return ins
 }

@@ -21,6 +21,13 @@ type Env struct {
 	State int
 	// Roots is a hash from StateKey to a word, which all programs share.
 	Roots int
+	// Totals is an array with one value of TotalsSize bytes, and Ledgers a hash from
+	// a word to a word. Only the steps for totals use them.
+	Totals, Ledgers int
+	// Hits, unless zero, is an array with one value of HitsSize bytes. It has a count
+	// for each probe, at HitsAt. A probe does nothing if its count has the bit HitsOff,
+	// and the program does nothing unless the first word is its Generation.
+	Hits, Generation int
 	// Filter is a hash whose keys are FilterKey.
 	Filter int
 	// Sites, unless zero, is a hash from SiteKey to a probe's 32-bit cookie. It makes
@@ -127,6 +134,15 @@ const processMark = 1 << 30
 func ProcessCookie(cookie uint64, pid int) uint64 {
 	return FilterCookie(cookie, processMark|uint32(pid))
 }
+
+// HitsOff switches a probe off. See [Env.Hits].
+const HitsOff = 1 << 63
+
+// HitsAt returns where a probe's count lies.
+func HitsAt(p lower.Probe) int { return 8 + 8*int(p.Cookie/lower.StepSize) }
+
+// HitsSize has room for the count of any probe.
+func HitsSize(c *lower.Code) int { return 16 + 8*(len(c.Table)/lower.StepSize) }
 
 // ScratchSize is the space that one hit needs. The verifier cannot tell that
 // the reads of a site add up to no more than a record, so it has room for the

@@ -34,7 +34,7 @@ func (c *compiler) restore(k savedValue) operand {
 
 func (c *compiler) call(call *plan.Call) {
 	c.calls = true
-	if c.statelessCall(call) {
+	if c.needs != nil && c.totalCall(call) || c.statelessCall(call) {
 		return
 	}
 	source, needs := c.source(Source{Call: call}), &entryNeeds{fast: call.ReturnProbe}
@@ -107,6 +107,13 @@ func (c *compiler) entry(call *plan.Call, source uint32, needs *entryNeeds, done
 	unlessUnder(rejected)
 	c.filter(call.Filter, rejected)
 	c.entryValues(call, needs)
+	c.saveForExits(needs)
+	c.emit(step{kind: StepPut, a: c.caller(call, call.Position), other: failed})
+	c.writeEntry(call, source, done)
+	c.abandonEntry(call, failed, lost, rejected, done)
+}
+
+func (c *compiler) saveForExits(needs *entryNeeds) {
 	for n, k := range needs.saved {
 		saved := c.value(k.expr)
 		if k.expr == nil {
@@ -114,8 +121,10 @@ func (c *compiler) entry(call *plan.Call, source uint32, needs *entryNeeds, done
 		}
 		c.emit(step{kind: StepSave, a: saved, n: uint32(n)})
 	}
-	c.emit(step{kind: StepPut, a: c.caller(call, call.Position), other: failed})
-	c.writeEntry(call, source, done)
+}
+
+// abandonEntry binds the labels of an entry that leaves no state.
+func (c *compiler) abandonEntry(call *plan.Call, failed, lost, rejected, done label) {
 	c.bind(failed)
 	c.emit(step{kind: StepDelete, other: lost})
 	c.bind(lost)
@@ -158,12 +167,7 @@ func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *e
 	source := c.source(Source{Call: call, Exit: exit})
 	f := c.fragment(&exit.Site, needs, func(done label) {
 		rejected, gap := c.label(), c.label()
-		c.guard(exit.Guard, done)
-		if len(call.Marks) > 0 {
-			c.takeLine(call, exit, entry)
-		}
-		c.exitKey(call, exit, entry, done)
-		c.emit(step{kind: StepTake, a: c.caller(call, exit.Position), other: done})
+		c.takeEntry(call, exit, entry, done)
 		c.leaveRoot(call, exit, entry)
 		c.filter(exit.Filter, rejected)
 		c.shapes(exit.Fetches)
@@ -180,6 +184,16 @@ func (c *compiler) exit(call *plan.Call, exit *plan.Exit, entry uint32, needs *e
 	})
 	p := c.instruction(exit.At, call.ReturnProbe)
 	p.exits = append(p.exits, compiledSite{fragment: f, start: &call.Start, call: call, exit: exit, entry: entry})
+}
+
+// takeEntry goes to done unless an exit ends a call.
+func (c *compiler) takeEntry(call *plan.Call, exit *plan.Exit, entry uint32, done label) {
+	c.guard(exit.Guard, done)
+	if len(call.Marks) > 0 {
+		c.takeLine(call, exit, entry)
+	}
+	c.exitKey(call, exit, entry, done)
+	c.emit(step{kind: StepTake, a: c.caller(call, exit.Position), other: done})
 }
 
 func (c *compiler) exitKey(call *plan.Call, exit *plan.Exit, entry uint32, failed label) {

@@ -14,6 +14,20 @@ type instruction struct {
 	semaphore     addr.Offset
 	starts, exits []compiledSite
 	repeats       []fragment
+	repeated      []*plan.Start
+}
+
+func (p *instruction) users() Users {
+	u := Users{Others: p.repeated, Ends: len(p.exits) > 0}
+	for _, s := range p.starts {
+		u.Starts, u.Rank = append(u.Starts, s.start), s.start.Cost.Rank
+	}
+	for _, e := range p.exits {
+		if u.Others = append(u.Others, e.start); e.exit != nil && !p.afterReturn {
+			u.Rank = e.exit.Cost.Rank
+		}
+	}
+	return u
 }
 
 type instructionKey struct {

@@ -14,6 +14,7 @@ import (
 	"fmt"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -24,6 +25,8 @@ type Code struct {
 	// Probes are the instructions to attach to, in the order in which to arm
 	// them: a call must not be seen to begin before its end can be.
 	Probes []Probe
+	// Users says, for each of Probes, whom it serves.
+	Users []Users
 	// Sources says, by a record's Source, what wrote it.
 	Sources []Source
 	Layout  *Layout
@@ -49,6 +52,14 @@ type Probe struct {
 	Cookie uint64
 }
 
+// Users are the hits and calls that need an instruction.
+type Users struct {
+	// Starts begin there. Others end or repeat there, and Ends says that some do end.
+	Starts, Others []*plan.Start
+	Ends           bool
+	Rank           plan.Rank
+}
+
 // Source is a site that writes records: a Hit, the entry of a Call, an Exit of
 // a Call, or a Watch.
 type Source struct {
@@ -61,6 +72,16 @@ type Source struct {
 	// exit's record has no Began. The exit belongs to the last entry with the
 	// same task and frame, unless Missed has changed since.
 	Stateless bool
+	// Totals is nil unless the site keeps them. Its Fetches are then only those that are needed.
+	Totals *Totals
+}
+
+// Options says what the records are for.
+type Options struct {
+	// Stacks gives each record of a visible event all general registers and a copy of the stack.
+	Stacks bool
+	// Needs, unless nil, lets sites keep totals instead of writing every record. It does not go with Stacks.
+	Needs *event.Needs
 }
 
 // Watch is a site that serves the tracer itself rather than its user.
@@ -72,13 +93,13 @@ type Watch struct {
 	Hold bool
 }
 
-// Compile compiles the hits and calls of a plan. With stacks, each record that
-// gives a visible event has all general registers and a copy of the stack.
-func Compile(p *plan.Plan, stacks bool) (*Code, error) {
-	c, err := newCompiler(p.Arch, stacks)
+// Compile compiles the hits and calls of a plan.
+func Compile(p *plan.Plan, o Options) (*Code, error) {
+	c, err := newCompiler(p.Arch, o.Stacks)
 	if err != nil {
 		return nil, err
 	}
+	c.needs = o.Needs
 	for i := range p.Hits {
 		c.hit(&p.Hits[i])
 	}
@@ -109,6 +130,7 @@ type compiler struct {
 	code   *Code
 	arch   addr.Arch
 	stacks bool
+	needs  *event.Needs
 	err    error
 
 	registers     map[addr.Reg]bool // those that records carry, and whether a step reads each
@@ -147,7 +169,7 @@ func (c *compiler) finish() (*Code, error) {
 	offsetOf := c.encode(c.code, c.texts)
 	for i, p := range c.inOrder {
 		probe := Probe{At: p.at, Semaphore: p.semaphore, Return: p.afterReturn, OnlyExits: len(p.starts) == 0, Cookie: uint64(offsetOf(starts[i]))}
-		c.code.Probes = append(c.code.Probes, probe)
+		c.code.Probes, c.code.Users = append(c.code.Probes, probe), append(c.code.Users, p.users())
 	}
 	c.code.Layout = newLayout(c.arch, c.registers, c.calls, c.threadPointer)
 	return c.code, nil

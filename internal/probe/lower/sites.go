@@ -34,6 +34,12 @@ func (c *compiler) fragment(s *plan.Site, exitOf *entryNeeds, body func(done lab
 }
 
 func (c *compiler) hit(h *plan.Hit) {
+	if h.Semaphore != 0 {
+		c.instruction(h.At, false).semaphore = h.Semaphore
+	}
+	if c.needs != nil && c.totalHit(h) {
+		return
+	}
 	source := c.source(Source{Hit: h})
 	c.start(&h.Start, source, func(done label) {
 		c.checkRoots(&h.Start)(done)
@@ -44,9 +50,6 @@ func (c *compiler) hit(h *plan.Hit) {
 		c.write(source, false, done)
 		c.count(Lost)
 	})
-	if h.Semaphore != 0 {
-		c.instruction(h.At, false).semaphore = h.Semaphore
-	}
 }
 
 // start compiles the site of a hit or an entry, and its repeats.
@@ -67,6 +70,7 @@ func (c *compiler) start(s *plan.Start, source uint32, body func(done label)) {
 	})
 	if r := s.Restart; r != nil {
 		p := c.instruction(r.Passed.At, false)
+		p.repeated = append(p.repeated, s)
 		p.repeats = append(p.repeats, c.fragment(&r.Passed, nil, func(done label) {
 			c.key(c.value(nil), c.value(r.PassedFrame), source|repeatBit, done)
 			c.emit(step{kind: StepDelete, other: done})
@@ -75,6 +79,8 @@ func (c *compiler) start(s *plan.Start, source uint32, body func(done label)) {
 	p := c.instruction(s.At, false)
 	p.starts = append(p.starts, compiledSite{fragment: f, start: s})
 	for i := range s.Repeats {
+		p = c.instruction(s.Repeats[i].At, false)
+		p.repeated = append(p.repeated, s)
 		c.repeat(&s.Repeats[i], s.Task, source)
 	}
 }

@@ -98,6 +98,19 @@ const (
 	StepNote
 	StepHeader // dst = the word at n in the record, below RecordFixed
 
+	// These keep totals. See rows.go.
+	StepFold     // dst = hash a with b, of which only the first n bits count unless n is zero; fails after that if b is unavailable
+	StepFoldText // dst = hash dst with piece a; fails if that is unavailable
+	StepRow      // dst = the row with key a, or a new one of n bytes with parent b; zero and fails if there is no room
+	// These do nothing if b is unavailable.
+	StepAbove // fails if word n of row a is less than b, as signed numbers
+	StepBump  // adds b to word n of row a
+	StepSum   // adds b to the 128 bits at n in row a
+	StepRange // raises word n of row a to b, and the next to the complement of b
+	// A ledger is a word under a key a. A mark is twice that word, plus one if it is new.
+	StepOpen  // dst = a mark
+	StepClose // dst = time c less what the ledger has gained since mark b, which becomes c; drops it if it was new
+
 	// dst = a op b, for each of the plan's binary operations and two more.
 	StepBinary
 	StepMin   = StepBinary + StepKind(plan.OpLeS-plan.OpAdd) + 1

@@ -139,10 +139,14 @@ func (c *compiler) value(x *plan.Expr) operand {
 	v, ok := c.site.computed[x]
 	if !ok {
 		v = c.compute(x)
-		c.site.computed[x] = v
-		c.site.trail = append(c.site.trail, fact{computed: x})
+		c.define(x, v)
 	}
 	return v
+}
+
+func (c *compiler) define(x *plan.Expr, v operand) {
+	c.site.computed[x] = v
+	c.site.trail = append(c.site.trail, fact{computed: x})
 }
 
 func (c *compiler) compute(x *plan.Expr) operand {

@@ -12,7 +12,7 @@ job() {
 
 # events is sonde trace, with the events printed after the command's own output.
 events() {
-	sonde trace -o events "$@" && cat events
+	sonde trace --engine kernel -o events "$@" && cat events
 }
 
 # until_in TEXT FILE waits for the text, for some minutes or until sonde has ended.
@@ -41,7 +41,7 @@ start() {
 # attach ARG... starts sonde trace, waits until it is tracing, and sets tracer.
 attach() {
 	rm -f notes events
-	sonde trace -o events "$@" 2>notes 3>&- &
+	sonde trace --engine kernel -o events "$@" 2>notes 3>&- &
 	tracer=$!
 	until_in 'sonde: tracing' notes
 }

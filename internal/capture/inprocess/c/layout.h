@@ -30,7 +30,7 @@
 #define NOTICE_UNLOADED 2
 #define OMIT_FILES 2
 #define OMIT_FORGETTING 1
-#define REGION_SIZE 199229440
+#define REGION_SIZE 270532608
 #define REQUEST_AREA 19
 #define REQUEST_COPIED 23
 #define REQUEST_DATA 20
@@ -141,12 +141,19 @@ struct site {
 	u32 saved_at;
 	u32 body_at;
 	u32 scratch;
+	u32 spent;
 	u16 saved;
 	u16 flags;
 	u16 loads;
 	u16 stores;
 };
-_Static_assert(sizeof(struct site) == 28, "");
+_Static_assert(sizeof(struct site) == 32, "");
+
+struct spent {
+	u64 hits;
+	u64 time;
+};
+_Static_assert(sizeof(struct spent) == 16, "");
 
 struct startup {
 	u64 entry;
@@ -191,7 +198,9 @@ struct shared {
 	struct message message[4096];
 	struct stream stream[8192];
 	u64 pool[8192][1024];
+	struct spent spent[262144];
+	u8 totals[67108864];
 };
-_Static_assert(sizeof(struct shared) == 68225664, "");
+_Static_assert(sizeof(struct shared) == 139528832, "");
 
 #endif

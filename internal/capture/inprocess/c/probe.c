@@ -1,6 +1,6 @@
 // The hook of a probe. It interprets the steps of package lower, as the kernel's
 // engine does in package bpfgen.
-#include "state.h"
+#include "totals.h"
 
 struct cell { u64 value, bad; };
 
@@ -216,7 +216,16 @@ static bool set_roots(struct thread *t, u64 task, u64 word)
 		break; \
 	}
 
-_Static_assert(STEP_KINDS == 45, "each kind that is not only for watches needs a case in run");
+#define ON_ROW(kind, action) \
+	case kind: { \
+		u64 *word = total_at(a->value + s->n), x = cell(s->b).value + s->bk; \
+		if (likely(!a->bad && !cell(s->b).bad)) { \
+			action; \
+		} \
+		break; \
+	}
+
+_Static_assert(STEP_KINDS == 54, "each kind that is not only for watches needs a case in run");
 
 INLINE void run(struct hit *h, u8 *scratch)
 {
@@ -366,6 +375,43 @@ INLINE void run(struct hit *h, u8 *scratch)
 		case STEP_COUNT:
 			count(h->recorder, s->n);
 			break;
+		case STEP_FOLD: {
+			u64 x = cell(s->b).value + s->bk;
+			if (unlikely(cell(s->b).bad))
+				x = FOLD_UNAVAILABLE, next = s->other;
+			else if (s->n)
+				x = bucket_of(x, s->n, s->flags & SIGNED);
+			cell(s->dst) = (struct cell){ fold(a->value + s->ak, x), 0 };
+			break;
+		}
+		case STEP_FOLD_TEXT: {
+			const struct piece *p = (const struct piece *)(scratch + site->body_at + a->value);
+			if (a->bad)
+				next = s->other;
+			else
+				cell(s->dst).value = fold_text(cell(s->dst).value, p->bytes, p->got);
+			break;
+		}
+		case STEP_ROW: {
+			u64 key = fold(a->value + s->ak, s->flags & PER_THREAD ? h->thread->outer_tid % SHARDS : 0);
+			u64 row = row_of(key, cell(s->b).value + s->bk, s->n, s->flags & IN_SPARE);
+			cell(s->dst) = (struct cell){ row, 0 };
+			if (unlikely(!row))
+				next = s->other;
+			break;
+		}
+		ON_ROW(STEP_ABOVE, if ((long)load(*word) < (long)x) next = s->other)
+		ON_ROW(STEP_BUMP, increase(*word, x))
+		ON_ROW(STEP_SUM, add_wide(word, x, s->flags & SIGNED))
+		ON_ROW(STEP_RANGE, raise_to(word, x); raise_to(word + 1, ~x))
+		case STEP_OPEN:
+			cell(s->dst).bad = !open_ledger(a->value + s->ak, &cell(s->dst).value);
+			break;
+		case STEP_CLOSE: {
+			struct cell mark = cell(s->b), time = cell(s->c);
+			cell(s->dst) = mark.bad ? unavailable : (struct cell){ close_ledger(a->value + s->ak, mark.value, time.value, !time.bad), time.bad };
+			break;
+		}
 		BINARY(STEP_ADD, x + y)
 		BINARY(STEP_SUB, x - y)
 		BINARY(STEP_MUL, x * y)
@@ -449,9 +495,26 @@ static RARE void miss(void)
 	increase(shared.control.missed, 1);
 }
 
+void probe_hook(u64 *word, u32 cookie);
+
+// Times one hit for all since the last. Reading the clock costs about what the trampoline does.
+static RARE void time_hit(struct thread *t, u64 *word, u32 cookie)
+{
+	enum { MEAN_STRIDE = 256, LONGEST = 5000 };
+	struct spent *spent = &shared.spent[((const struct site *)(tables + cookie))->spent];
+	u64 start = now(), hits = t->stride + 1;
+	t->countdown = t->stride = MEAN_STRIDE / 2 + (fold(start, 0) % MEAN_STRIDE); // No loop keeps step with it.
+	start = now();
+	probe_hook(word, cookie);
+	u64 time = min(now() - start, LONGEST);
+	increase(spent->hits, hits), increase(spent->time, hits * time);
+}
+
 void probe_hook(u64 *word, u32 cookie)
 {
 	const struct site *site = (const struct site *)(tables + cookie);
+	if (unlikely(!load(site->first) && !(site->flags & SITE_RESOLVER)))
+		return;
 	struct thread *t = current_thread();
 	if (unlikely(!t || kept.timeless))
 		return miss();
@@ -459,6 +522,8 @@ void probe_hook(u64 *word, u32 cookie)
 		return;
 	if (unlikely(site->flags & SITE_RESOLVER))
 		return resolver_returns(t, cookie, word);
+	if (unlikely(--t->countdown < 0))
+		return time_hit(t, word, cookie);
 	struct recorder *r = &t->recorder;
 	if (unlikely(r->busy || r->scratch_size < site->scratch) && !(r = prepare(t, site, (u64)word)))
 		return miss();

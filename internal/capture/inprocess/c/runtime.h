@@ -91,6 +91,7 @@ struct thread {
 	struct recorder recorder;
 	struct rseq *rseq; // NULL if it has none that the runtime can use
 	u64 time;          // of its last event in any stream
+	int countdown, stride; // the hits until one is timed, and what that number was
 	u32 life;          // 0 if it is not traced
 	u32 pid, tid;  // as it sees them
 	u32 outer_pid, outer_tid; // as sonde does

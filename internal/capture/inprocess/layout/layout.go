@@ -13,7 +13,7 @@ const (
 	KeptAt     = 64 << 20
 	WipedAt    = KeptAt + 24<<20
 	SharedAt   = WipedAt + 36<<20
-	RegionSize = SharedAt + 66<<20
+	RegionSize = SharedAt + 134<<20
 )
 
 // Header starts the runtime's code. Its fields are offsets in that.
@@ -80,6 +80,7 @@ type Site struct {
 	Program uint32
 	// These are offsets in the scratch space, and its size.
 	SavedAt, BodyAt, Scratch uint32
+	Spent                    uint32 // an index into Shared.Spent
 	Saved                    uint16 // how many values a call keeps for its exits
 	Flags                    uint16
 	// Loads counts pairs of 16-bit numbers: a word, and the offset of the cell that
@@ -138,7 +139,13 @@ type Shared struct {
 	Message [Messages]Message
 	Stream  [Streams]Stream
 	Pool    [Chunks][ChunkWords]uint64
+	Spent   [1 << 18]Spent
+	// Totals is the table of package lower. Its pages exist only if it is used.
+	Totals [64 << 20]uint8
 }
+
+// Spent estimates the hits of a site, and their time. Sites past the last have the first.
+type Spent struct{ Hits, Time uint64 }
 
 // Control is what all processes have in common.
 type Control struct {

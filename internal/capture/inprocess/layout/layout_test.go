@@ -95,6 +95,14 @@ func steps() string {
 		"ReadTerminated": lower.ReadTerminated, "ReadStack": lower.ReadStack, "ReadDiscard": lower.ReadDiscard, "ReadOnce": lower.ReadOnce,
 		"Pending": lower.Pending, "AskedBits": lower.AskedBits, "ForeignStack": lower.ForeignStack, "NullPage": interp.NullPage,
 		"IsFalse": int(lower.IsFalse), "IsTrue": int(lower.IsTrue), "IsUnknown": int(lower.IsUnknown),
+		"StepFold": int(lower.StepFold), "StepFoldText": int(lower.StepFoldText), "StepRow": int(lower.StepRow), "StepAbove": int(lower.StepAbove),
+		"StepBump": int(lower.StepBump), "StepSum": int(lower.StepSum), "StepRange": int(lower.StepRange),
+		"StepOpen": int(lower.StepOpen), "StepClose": int(lower.StepClose),
+		"Signed": lower.Signed, "InSpare": lower.InSpare, "PerThread": lower.PerThread, "Shards": lower.Shards,
+		"FoldMultiplier": lower.FoldMultiplier, "FoldUnavailable": lower.FoldUnavailable, "IndexSlots": lower.IndexSlots, "IndexProbes": lower.IndexProbes,
+		"TotalsKeysUsed": lower.TotalsKeysUsed, "TotalsSpareUsed": lower.TotalsSpareUsed, "TotalsIndex": lower.TotalsIndex,
+		"TotalsKeys": lower.TotalsKeys, "TotalsSpare": lower.TotalsSpare, "TotalsEnd": lower.TotalsEnd,
+		"RowKey": lower.RowKey, "RowParent": lower.RowParent, "RowUnit": lower.RowUnit,
 		"CounterLost": int(lower.Lost), "CounterGaps": int(lower.Gaps), "CounterUnknown": int(lower.Unknown),
 	}
 	text := generated

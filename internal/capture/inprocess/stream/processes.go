@@ -146,6 +146,18 @@ func (ps *Processes) Running() (n int) {
 	return n
 }
 
+// PIDs returns the processes that are not known to have ended.
+func (ps *Processes) PIDs() (pids []int32) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, l := range ps.latest {
+		if !l.exited {
+			pids = append(pids, l.PID)
+		}
+	}
+	return pids
+}
+
 // Find returns a life that is not over, or nil. It first takes in all notices.
 func (ps *Processes) Find(serial uint32) *Life {
 	ps.mu.Lock()

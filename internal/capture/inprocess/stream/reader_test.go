@@ -149,7 +149,7 @@ func FuzzSharedMemory(f *testing.F) {
 	word := plan.Load(plan.Reg(addr.RDI), 8)
 	hit := plan.Hit{Kind: event.Call}
 	hit.Schema, hit.Fetches = &event.Schema{Fields: make([]event.Field, 1)}, []plan.Shape{plan.Number{X: word}}
-	code, err := lower.Compile(&plan.Plan{Arch: addr.AMD64, Hits: []plan.Hit{hit}}, false)
+	code, err := lower.Compile(&plan.Plan{Arch: addr.AMD64, Hits: []plan.Hit{hit}}, lower.Options{})
 	testprog.Check(f, err)
 	f.Fuzz(func(t *testing.T, calls, records, notices, stream []byte, runs bool) {
 		x := forge(t, Options{Loader: true, Batches: runs, Stacks: !runs})

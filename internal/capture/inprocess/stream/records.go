@@ -23,6 +23,9 @@ func (x *records) init(stacks bool) {
 	x.bodies.Store(new([]int))
 }
 
+// Decoder returns that of the probes' records.
+func (x *records) Decoder() *engine.Decoder { return x.decoder }
+
 // Register returns the number that a program's first source must have in its
 // records. One goroutine may call it, while another reads.
 func (x *records) Register(code *lower.Code) (firstSource int) {
