@@ -58,7 +58,7 @@ func (x bench) sondeCommand(w workload, flags ...string) *exec.Cmd {
 	if w.returns {
 		probe += "%return"
 	}
-	args := append(append([]string{"trace", "-o", "sonde.txt"}, flags...), probe, "--", x.target)
+	args := append(append([]string{"trace", "--engine", "kernel", "-o", "sonde.txt"}, flags...), probe, "--", x.target)
 	return x.Command(x.sonde, append(args, strings.Fields(w.args())...)...)
 }
 
@@ -91,6 +91,10 @@ func (x bench) withBpftrace(w workload) float64 {
 		script = fmt.Sprintf(`uprobe:%[1]s { @t[tid] = (nsecs, arg0); }
 			uretprobe:%[1]s { $t = @t[tid]; printf("%%d %%d %%d %%d\n", nsecs - $t.0, tid, $t.1, retval); }`, at)
 	}
+	return x.withScript(w, script)
+}
+
+func (x bench) withScript(w workload, script string) float64 {
 	return x.cost(x.Must("unshare", "-m", testprog.Need(x.b, "bpftrace"), "-o", "bpftrace.txt", "-e", script, "-c", x.target+" "+w.args()))
 }
 
@@ -114,6 +118,31 @@ func BenchmarkHit(b *testing.B) {
 			b.ReportMetric(ns[1], "perf-ns")
 			b.ReportMetric(ns[2], "bpftrace-ns")
 			b.ReportMetric(ns[0]/min(ns[1], ns[2]), "x-better-peer")
+		})
+	}
+}
+
+// BenchmarkTotals measures the same where only totals are kept.
+func BenchmarkTotals(b *testing.B) {
+	for name, c := range map[string]struct{ flag, action string }{
+		"count": {"--count", "@ = count()"}, "by-value": {"--count=n", "@[arg0 & 63] = count()"}, "hist": {"--hist=n", "@ = hist(arg0)"},
+	} {
+		b.Run(name, func(b *testing.B) {
+			x, w := setUp(b), workload{"emulated", false, 20000, 12}
+			probe := "emulated(n=$arg1)"
+			if name == "by-value" {
+				probe = "emulated(n=$arg1 & 63)"
+			}
+			with := func(engine string) func() float64 {
+				return func() float64 {
+					return x.cost(x.Must(x.sonde, append([]string{"trace", "--engine", engine, "-o", "sonde.txt", c.flag, probe, "--", x.target}, strings.Fields(w.args())...)...))
+				}
+			}
+			ns := measure.Least(3, with("kernel"), with("process"),
+				func() float64 { return x.withScript(w, fmt.Sprintf("uprobe:%s:emulated { %s; }", x.target, c.action)) })
+			b.ReportMetric(ns[2], "bpftrace-ns")
+			b.ReportMetric(ns[0]/ns[2], "x-kernel")
+			b.ReportMetric(ns[1]/ns[2], "x-process")
 		})
 	}
 }
