@@ -119,7 +119,7 @@ func equals(x *plan.Expr, k uint64) plan.Cond {
 // call shows a function's first argument and its result. Its exits are the
 // returns of the other functions named, or else its own.
 func (f *fixture) call(name string, endsIn ...string) plan.Call {
-	c := plan.Call{Start: f.start(name, []plan.Shape{integer(arg1), nil}), Position: position}
+	c := plan.Call{Start: f.start(name, []plan.Shape{integer(arg1), nil}), Position: position, UnwindsUnseen: true} // These plans have no Catches.
 	if endsIn == nil {
 		endsIn = []string{name}
 	}

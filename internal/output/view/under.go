@@ -88,7 +88,7 @@ func (u *under) keeps(e *event.Event) bool {
 		i, _ := slices.BinarySearchFunc(t.past, start, func(root [2]event.Time, at event.Time) int { return cmp.Compare(root[1], at) })
 		return e.Schema.Span != event.NoSpan && i < len(t.past) && t.past[i][0] <= start
 	}
-	if e.Kind == event.Call && u.Added && e.Schema.Probe == 0 && u.CallsFirst() {
+	if e.Kind == event.Call && u.Added && e.Schema.Probe == 0 && u.CallsFirst != nil && u.CallsFirst() {
 		t.entered = e.Schema.Function
 		return true
 	}
