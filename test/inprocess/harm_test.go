@@ -124,3 +124,26 @@ func TestProgramsThatRestrictThemselves(t *testing.T) {
 		}
 	}
 }
+
+func TestTheRuntimeDoesNotUseUpTheProgramsMemoryLimits(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testprog.Files{"limits.c": `#include "common.h"
+		#include <sys/resource.h>
+		__attribute__((noipa)) int work(long megabytes) { char *volatile p = malloc(megabytes << 20); free(p); return p != NULL; }
+		int main(int argc, char **argv) {
+			int which = argv[1][0] == 'a' ? RLIMIT_AS : RLIMIT_DATA;
+			struct rlimit set = { 100000001, 150000000 }, got;
+			if (argc == 2) printf("%d ", setrlimit(which, &set));
+			getrlimit(which, &got);
+			printf("%ld %ld %d %d %d\n", got.rlim_cur, got.rlim_max, work(80), work(120), setrlimit(which, &(struct rlimit){ 1, 150000001 }));
+			fflush(stdout);
+			if (argc == 2 && argv[1][0] == 'a') execl(argv[0], argv[0], argv[1], "again", NULL);
+		}`})
+	l.Build("limits", "gcc -O2 -g limits.c")
+	for which, calls := range map[string]int{"addresses": 4, "data": 2} {
+		plain, r := testprog.Finish(t, l.user("./limits", which)), l.sonde("record work -- ./limits "+which)
+		l.contains(plain.Stdout, "100000001 150000000 1 0 -1")
+		equal(t, "the output", r.Stdout, plain.Stdout)
+		equal(t, "the calls", l.counts()["work"], calls)
+	}
+}

@@ -236,7 +236,7 @@ func TestPIDNamespaces(t *testing.T) {
 
 func TestAProcessWithNoRoomForTheBuffers(t *testing.T) {
 	l := newApp(t, "-O2")
-	l.Write("small", "ulimit -v 50000\n./app")
+	l.Write("small", "prlimit --pid $$ --as=50000000\n./app") // The runtime cannot add to a limit that is set from outside.
 	r := l.sonde("record --calls -- sh small")
 	l.contains(r.Stderr, "had no room for sonde's", "1 lost", "exited 0")
 	equal(t, "the status", r.Status, 0)

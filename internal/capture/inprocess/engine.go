@@ -92,6 +92,11 @@ func Open(o Options) (*Engine, error) {
 		Calls: flag(o.Calls), Sites: flag(o.Stacks), Children: flag(o.Children), Filter: flag(o.filters()), Omit: o.Omit,
 		Under: flag(len(o.Planner.Resolve.Roles) > 0), PageBits: uint8(bits.TrailingZeros(uint(pageSize))),
 	}
+	for i, resource := range []int{unix.RLIMIT_DATA, unix.RLIMIT_AS} {
+		var limit unix.Rlimit
+		_ = unix.Getrlimit(resource, &limit) // It fails only for an unknown resource.
+		im.settings.Limits[i] = [2]uint64{limit.Cur, limit.Max}
+	}
 	e := &Engine{
 		Reader:  stream.New(im.shared, im.settings, stream.Options{Epoch: o.Epoch, Stacks: o.Stacks, Batches: o.Batches, Loader: o.Loader}),
 		options: o, image: im, self: newSelf(),

@@ -16,12 +16,14 @@ var watchedCalls = map[addr.Arch][]uint32{
 		28, 440, 30, 67, 216, 151, // madvise, process_madvise, shmat, shmdt, remap_file_pages, mlockall
 		56, 435, 57, 58, 60, 231, 59, 322, // clone, clone3, fork, vfork, exit, exit_group, execve, execveat
 		334, 158, 157, 317, 323, 425, 272, 308, // rseq, arch_prctl, prctl, seccomp, userfaultfd, io_uring_setup, unshare, setns
+		97, 160, 302, // getrlimit, setrlimit, prlimit64
 	},
 	addr.ARM64: { // The same, without fork, vfork and arch_prctl.
 		222, 215, 226, 288, 216, 214,
 		233, 440, 196, 197, 234, 230,
 		220, 435, 93, 94, 221, 281,
 		293, 167, 277, 282, 425, 97, 268,
+		163, 164, 261,
 	},
 }
 

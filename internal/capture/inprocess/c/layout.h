@@ -132,8 +132,10 @@ struct settings {
 	u8 page_bits;
 	u8 unused[24];
 	u32 pulse;
+	u32 padding;
+	u64 limits[2][2];
 };
-_Static_assert(sizeof(struct settings) == 72, "");
+_Static_assert(sizeof(struct settings) == 104, "");
 
 struct site {
 	u32 first;

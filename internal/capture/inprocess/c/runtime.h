@@ -294,6 +294,13 @@ void code_made(void);
 void check_copies(u64 start, u64 size, u64 target);
 void resolver_returns(struct thread *t, u32 site, const u64 *word);
 
+// limits.c
+
+bool is_memory_limit(u32 resource);
+// Copies the program's soft and hard limit and adds room for the runtime, or returns false.
+bool raise_limits(u32 resource, u64 from, u64 into[2]);
+void lower_limits(u32 resource, unaligned *limits);
+
 // gaps.c
 
 void inherit_calls(struct thread *t, const struct calls *parent);

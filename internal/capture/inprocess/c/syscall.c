@@ -287,6 +287,18 @@ static void on_mlockall(struct call *c)
 	c->made = true, c->word[RESULT] = result || !(c->a & MCL_FUTURE) ? result : make(c);
 }
 
+// wanted is the argument that points to the new limits. Either pointer may be null.
+static void on_rlimit(struct call *c, int pid, u32 resource, u64 *wanted, u64 old)
+{
+	u64 raised[2];
+	if (!is_memory_limit(resource) || (pid && pid != sys(getpid, 0)))
+		return;
+	if (*wanted && raise_limits(resource, *wanted, raised))
+		*wanted = (u64)raised;
+	if (make(c) == 0 && old)
+		lower_limits(resource, (unaligned *)old);
+}
+
 static void dispatch(struct call *c, u32 *go_stack)
 {
 	switch ((int)c->number) {
@@ -305,6 +317,9 @@ static void dispatch(struct call *c, u32 *go_stack)
 	case SYS_prctl: return on_prctl(c);
 	case SYS_seccomp: return c->a <= 1 ? on_seccomp(c->a == 0 && !c->b && !c->c, c->a ? c->c : 0) : (void)0;
 	case SYS_mlockall: return on_mlockall(c);
+	case SYS_getrlimit: return on_rlimit(c, 0, c->a, &(u64){ 0 }, c->b);
+	case SYS_setrlimit: return on_rlimit(c, 0, c->a, &c->b, 0);
+	case SYS_prlimit64: return on_rlimit(c, c->a, c->b, &c->c, c->d);
 	case SYS_unshare: kept.nested |= !!(c->a & CLONE_NEWPID); return;
 	case SYS_setns: kept.nested |= !(int)c->b || c->b & CLONE_NEWPID; return;
 	case SYS_exit_group: {

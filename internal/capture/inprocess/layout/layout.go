@@ -62,7 +62,9 @@ type Settings struct {
 	PageBits uint8
 	Unused   [24]uint8
 	// Pulse changes as long as sonde runs.
-	Pulse uint32
+	Pulse, Padding uint32
+	// Limits are sonde's soft and hard RLIMIT_DATA, and then its RLIMIT_AS.
+	Limits [2][2]uint64
 }
 
 // The bits of Settings.Omit.
