@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -145,5 +146,49 @@ func TestTheRuntimeDoesNotUseUpTheProgramsMemoryLimits(t *testing.T) {
 		l.contains(plain.Stdout, "100000001 150000000 1 0 -1")
 		equal(t, "the output", r.Stdout, plain.Stdout)
 		equal(t, "the calls", l.counts()["work"], calls)
+	}
+}
+
+func TestAMovedInstructionFaultsInItsOldPlace(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the fixture is for amd64")
+	}
+	t.Parallel()
+	l := newLab(t, testprog.Files{"faults.cc": `#include <csignal>
+		#include <cstdio>
+		#include <execinfo.h>
+		#include <sys/mman.h>
+		#include <ucontext.h>
+		struct Guard { ~Guard() { puts("destructor"); } };
+		extern "C" __attribute__((noipa)) int first(int *p) { return p[0] + 3 * p[1]; }
+		extern "C" __attribute__((noipa)) int divide(int a, int b) { return a / b + 1; }
+		int *page = (int *)mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		void throws(int) { throw 1; }
+		void mends(int number, siginfo_t *info, void *context) {
+			void *frames[20];
+			greg_t &pc = ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+			printf("%d frames at %+lld, %d\n", backtrace(frames, 20), pc - (greg_t)first, info->si_addr == (void *)pc);
+			if (number == SIGSEGV) mprotect(page, 4096, PROT_READ); else pc += 2;
+		}
+		int main() {
+			struct sigaction action = {}, old;
+			action.sa_handler = throws, action.sa_flags = SA_NODEFER;
+			sigaction(SIGSEGV, &action, 0), sigaction(SIGFPE, &action, 0);
+			try { Guard g; first(0); } catch (int) { puts("caught"); }
+			try { Guard g; divide(1, 0); } catch (int) { puts("caught"); }
+			action.sa_sigaction = mends, action.sa_flags = SA_SIGINFO;
+			sigaction(SIGSEGV, &action, &old), sigaction(SIGFPE, &action, 0);
+			printf("%d\n", old.sa_handler == throws);
+			printf("%d\n", first(page));
+			printf("%d\n", divide(7, 0));
+		}`})
+	for _, link := range []string{"-pie", "-static"} {
+		l.Build("faults", "g++ -O2 -g faults.cc "+link)
+		plain := testprog.Finish(t, l.user("./faults"))
+		l.contains(plain.Stdout, "destructor\ncaught\ndestructor\ncaught\n1\n", "at +0, 0\n0\n", "1\n8\n")
+		for _, what := range []string{"first() divide()", "--calls --only first --only divide"} {
+			equal(t, "the output with "+what, l.sonde("record "+what+" -- ./faults").Stdout, plain.Stdout)
+			equal(t, "the calls", []int{l.counts()["first"], l.counts()["divide"]}, []int{2, 2})
+		}
 	}
 }

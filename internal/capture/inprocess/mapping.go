@@ -267,6 +267,7 @@ func (e *Engine) finish(r *request, l *loading, area addr.Runtime) {
 	if u := l.unit; u != nil {
 		e.announce(u)
 		e.armKernel(l)
+		o.Faults, o.FaultCount = u.layout.FaultsAt, u.layout.Faults
 		if o.Verdicts, o.VerdictCount = u.verdicts, u.verdictCount; u.unwatched {
 			answer |= layout.AnswerUnwatched
 		}

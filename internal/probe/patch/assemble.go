@@ -20,6 +20,7 @@ type assembler struct {
 	spins  []addr.Range // of its code, as [function.spinning] finds them
 	// islandsOf holds the islands by the address that they serve.
 	islandsOf map[addr.Linked]addr.Linked
+	faults    []movedFault
 }
 
 // The labels of an instruction.
@@ -59,6 +60,10 @@ func (p *planner) assemble() *Layout {
 	for _, f := range slices.SortedFunc(maps.Values(p.funcs), func(x, y *function) int { return cmp.Compare(x.Start, y.Start) }) {
 		sites = a.function(f, sites)
 	}
+	for _, s := range p.resumes {
+		a.resume(s)
+	}
+	a.faultTable()
 	for _, b := range []*buffer{&a.area, &a.changes} {
 		for i := range b.fixups {
 			if x := &b.fixups[i]; x.toArea {
@@ -207,6 +212,7 @@ func (a *assembler) instruction(f *function, i int, sites []placed) {
 	case flow == isa.Jump:
 		m.jump(b, a.destination(f, i))
 	case !f.Insts[i].Padding:
+		a.noteFault(f, i)
 		m.relocate(b, f.Func, i)
 	}
 	if next := a.way(f, i+1, outer); flow.Continues() && flow != isa.Call && !next.isLabel {

@@ -12,6 +12,8 @@ import (
 // to them. It needs the file no more, and may be linked for many processes at once.
 type Layout struct {
 	Refused []Refusal
+	// FaultsAt is the offset in the area of a table of so many moved instructions that may fault.
+	FaultsAt, Faults uint32
 
 	machine         machine
 	area, changes   buffer

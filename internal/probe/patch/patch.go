@@ -52,6 +52,9 @@ const (
 	// SyscallWillExit marks no system call. The thread is about to give up its stack
 	// and exit without a hook. The registers mean nothing, and the answer is ignored.
 	SyscallWillExit = 2
+	// SyscallResumes marks no system call either, but the padding after a restorer.
+	// The runtime can have a signal handler return there. It is never refused, but may be left out.
+	SyscallResumes = 3
 )
 
 // HeaderSize is the length of the table that starts the trampolines' area, and
@@ -130,6 +133,14 @@ func (f *File) plan(wanted []Function, keep []addr.Range, others []Site) (_ *Lay
 	p.sites = make([]placed, 0, len(others)+3*len(wanted))
 	var refused []Refusal
 	for _, s := range others {
+		if s.resumes() {
+			p.reserve(s)
+		}
+	}
+	for _, s := range others {
+		if s.resumes() {
+			continue
+		}
 		if err := p.add(s); err != nil {
 			refused = append(refused, Refusal{s, err.Error()})
 		}

@@ -19,6 +19,7 @@ type planner struct {
 	sites []placed
 	// islands holds the long jumps to which short ones lead.
 	islands islands
+	resumes []Site
 	log     []change
 
 	effort effort
@@ -164,6 +165,8 @@ func (p *planner) add(s Site) error {
 
 // watches reports whether the hook may make the system call at the site.
 func (s Site) watches() bool { return s.Hook == Syscall && s.Cookie != SyscallWillExit }
+
+func (s Site) resumes() bool { return s.Hook == Syscall && s.Cookie == SyscallResumes }
 
 func (p *planner) attempt(s Site, f *function, i int) bool {
 	p.steps, p.why = maxSteps, ""

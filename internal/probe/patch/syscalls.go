@@ -17,8 +17,9 @@ var watchedCalls = map[addr.Arch][]uint32{
 		56, 435, 57, 58, 60, 231, 59, 322, // clone, clone3, fork, vfork, exit, exit_group, execve, execveat
 		334, 158, 157, 317, 323, 425, 272, 308, // rseq, arch_prctl, prctl, seccomp, userfaultfd, io_uring_setup, unshare, setns
 		97, 160, 302, // getrlimit, setrlimit, prlimit64
+		13, // rt_sigaction
 	},
-	addr.ARM64: { // The same, without fork, vfork and arch_prctl.
+	addr.ARM64: { // The same, without fork, vfork, arch_prctl and rt_sigaction.
 		222, 215, 226, 288, 216, 214,
 		233, 440, 196, 197, 234, 230,
 		220, 435, 93, 94, 221, 281,
@@ -37,6 +38,8 @@ func (f *File) Syscalls() (sites []Site, err error) {
 	for _, a := range found {
 		fn := f.code.FuncAt(a)
 		switch i, _ := fn.Find(a); {
+		case fn.Err != nil: // Only a restorer is found in such a function.
+			sites = append(sites, Site{At: a + 2, Hook: Syscall, Cookie: SyscallResumes})
 		case fn.Go != nil && fn.Go.Name == "runtime.exitThread": // It first lets other threads free its stack.
 			sites = append(sites, Site{At: fn.Start, Hook: Syscall, Cookie: SyscallWillExit})
 		case fn.UnmapsOwnStack(i):

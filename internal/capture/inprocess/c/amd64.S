@@ -133,6 +133,23 @@ go_\hook:
 	entries instrumented_exit, 0, 1
 	entries syscall, 0, 0
 
+// Each stands for one of the program's handlers, and jumps to it with the stack as it was.
+	public fault_thunks
+	.p2align 4
+fault_thunks:
+	.rept FAULT_THUNKS
+	mov $(. - fault_thunks) / 16, %eax
+	.byte 0xe9; .long 1f - . - 4
+	.skip 6
+	.endr
+1:	push %rdi; push %rsi; push %rdx
+	lea 24(%rsp), %rdi; mov %rdx, %rsi; mov %eax, %edx
+	call fault_hook
+	mov %rax, %r11
+	pop %rdx; pop %rsi; pop %rdi
+	xor %eax, %eax
+	jmp *%r11
+
 	public save_vectors
 save_vectors:
 	.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15

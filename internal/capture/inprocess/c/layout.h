@@ -54,6 +54,7 @@
 #define STATE_RETURNED 5
 #define STREAMS 8192
 #define STRETCH 128
+#define SYSCALL_RESUMES 3
 #define SYSCALL_UNMAPS_STACK 1
 #define SYSCALL_WILL_EXIT 2
 #define TABLES_AT 131072
@@ -113,8 +114,10 @@ struct object {
 	u64 data;
 	u32 verdicts;
 	u32 verdict_count;
+	u32 faults;
+	u32 fault_count;
 };
-_Static_assert(sizeof(struct object) == 48, "");
+_Static_assert(sizeof(struct object) == 56, "");
 
 struct settings {
 	u32 gate;
@@ -193,7 +196,7 @@ struct message {
 	u64 answer;
 	struct object object;
 };
-_Static_assert(sizeof(struct message) == 144, "");
+_Static_assert(sizeof(struct message) == 152, "");
 
 struct shared {
 	struct control control;
@@ -203,6 +206,6 @@ struct shared {
 	struct spent spent[262144];
 	u8 totals[67108864];
 };
-_Static_assert(sizeof(struct shared) == 139528832, "");
+_Static_assert(sizeof(struct shared) == 139561600, "");
 
 #endif

@@ -14,6 +14,7 @@
 #define SYS_mprotect NUMBER(10, 226)
 #define SYS_munmap NUMBER(11, 215)
 #define SYS_brk NUMBER(12, 214)
+#define SYS_rt_sigaction NUMBER(13, 134)
 #define SYS_rt_sigprocmask NUMBER(14, 135)
 #define SYS_mremap NUMBER(25, 216)
 #define SYS_madvise NUMBER(28, 233)
@@ -61,6 +62,8 @@
 // Go code has too little stack, so its hooks borrow one of these.
 #define GO_STACKS 1024
 #define GO_STACK_BITS 13
+
+#define FAULT_THUNKS 16
 
 #ifndef __ASSEMBLER__
 

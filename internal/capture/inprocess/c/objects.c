@@ -15,6 +15,7 @@ static void remember(const struct object *o)
 			continue;
 		free->start = o->start, free->area = o->area, free->area_size = o->area_size, free->data = o->data;
 		free->verdicts = o->verdicts, free->verdict_count = o->verdict_count;
+		free->faults = o->faults, free->fault_count = o->fault_count;
 		store(free->end, o->end);
 		for (u32 count; (count = load(kept.object_count)) <= i;)
 			exchange(kept.object_count, count, i + 1);

@@ -140,6 +140,7 @@ struct kept {
 	u32 object_count, unsafe_count, filter_size, arena_used;
 	u32 searches; // for copied code, that have found none
 	u64 first_stack;
+	u64 handlers[FAULT_THUNKS];
 	struct range unsafe[2048]; // where a page may come to fault without a system call
 	struct object objects[MAX_OBJECTS];
 	struct instruction filters[1 << 15];
@@ -179,7 +180,7 @@ void save_vectors(u64 *into);
 // Copies words from a marked page, or returns false. The mark is tested and the
 // page is read in one restartable sequence.
 bool copy_marked(u64 *into, u64 from, u64 words, const u64 *mark, u64 page, struct rseq *rseq);
-extern const u8 copy_start[], copy_end[], copy_abort[];
+extern const u8 copy_start[], copy_end[], copy_abort[], fault_thunks[];
 // It also ends the change that the caller has begun.
 _Noreturn void unmap_and_exit(u64 start, u64 size, u32 *changing);
 
@@ -300,6 +301,14 @@ bool is_memory_limit(u32 resource);
 // Copies the program's soft and hard limit and adds room for the runtime, or returns false.
 bool raise_limits(u32 resource, u64 from, u64 into[2]);
 void lower_limits(u32 resource, unaligned *limits);
+
+// faults.c
+
+bool is_fault_signal(u32 signal);
+// Copies the program's struct sigaction with a thunk for its handler, or returns false.
+bool wrap_handler(u64 from, u64 into[4]);
+void unwrap_handler(unaligned *action);
+void handler_returns(u64 *context);
 
 // gaps.c
 

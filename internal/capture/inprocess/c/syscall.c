@@ -299,6 +299,18 @@ static void on_rlimit(struct call *c, int pid, u32 resource, u64 *wanted, u64 ol
 		lower_limits(resource, (unaligned *)old);
 }
 
+// Go has its own way to see a fault in the old place.
+static void on_sigaction(struct call *c, bool in_go)
+{
+	u64 wrapped[4];
+	if (!is_fault_signal(c->a))
+		return;
+	if (c->b && !in_go && wrap_handler(c->b, wrapped))
+		c->b = (u64)wrapped;
+	if (make(c) == 0 && c->c)
+		unwrap_handler((unaligned *)c->c);
+}
+
 static void dispatch(struct call *c, u32 *go_stack)
 {
 	switch ((int)c->number) {
@@ -317,6 +329,7 @@ static void dispatch(struct call *c, u32 *go_stack)
 	case SYS_prctl: return on_prctl(c);
 	case SYS_seccomp: return c->a <= 1 ? on_seccomp(c->a == 0 && !c->b && !c->c, c->a ? c->c : 0) : (void)0;
 	case SYS_mlockall: return on_mlockall(c);
+	case SYS_rt_sigaction: return on_sigaction(c, go_stack);
 	case SYS_getrlimit: return on_rlimit(c, 0, c->a, &(u64){ 0 }, c->b);
 	case SYS_setrlimit: return on_rlimit(c, 0, c->a, &c->b, 0);
 	case SYS_prlimit64: return on_rlimit(c, c->a, c->b, &c->c, c->d);
@@ -338,6 +351,8 @@ void syscall_hook(u64 *word, u32 cookie, u32 *go_stack)
 {
 	if (unlikely(cookie == SYSCALL_WILL_EXIT))
 		return on_exit(current_thread());
+	if (unlikely(cookie == SYSCALL_RESUMES))
+		return handler_returns((u64 *)word[SP]);
 	if (unlikely(cookie == SYSCALL_UNMAPS_STACK)) { // as musl's detached threads do
 		on_exit(current_thread());
 		begin_change(word[ARG0], word[ARG1]);

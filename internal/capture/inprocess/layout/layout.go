@@ -119,6 +119,7 @@ const (
 const (
 	SyscallUnmapsStack = iota + 1 // the thread unmaps its own stack, and then exits
 	SyscallWillExit               // there is no call here, but the thread is about to exit
+	SyscallResumes                // nor here, but the handler of a moved instruction's fault has returned
 )
 
 // The sizes of things.
@@ -243,6 +244,8 @@ type Object struct {
 	// Verdicts is an offset in the tables, of that many offsets from Start in ascending
 	// order. At each the verdict on instrumented functions flips, from "record".
 	Verdicts, VerdictCount uint32
+	// Faults is the offset in Area of patch's table of moved instructions that may fault.
+	Faults, FaultCount uint32
 }
 
 // The states of a message. Sonde frees a notice, and the sender a request.

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 )
@@ -48,7 +49,8 @@ func (f *Func) FaultsMatter() bool {
 	return f.Go != nil || !f.hasFrame && f.code.linksLibraries() || f.code.faultsUnwind()
 }
 
-// hasNonCallExceptions looks for a handler of code that makes no call.
+// hasNonCallExceptions looks for a handler of code that makes no call. A function that
+// faults need not have one. On amd64 the runtime covers that; elsewhere the compiler's flags count too.
 func (c *Code) hasNonCallExceptions() bool {
 	if len(c.ELF.Sections) > 0 && c.ELF.Section(".gcc_except_table") == nil {
 		return false
@@ -60,6 +62,13 @@ func (c *Code) hasNonCallExceptions() bool {
 		sites, _, _ := fde.CallSites(c.ELF) // A damaged table pins all of its own function.
 		for _, s := range sites {
 			if s.LandingPad != 0 && s.Start < s.End && !c.arch.hasCall(c.bytes(s.Range)) {
+				return true
+			}
+		}
+	}
+	if c.Set.Arch != addr.AMD64 && c.module.DWARF() != nil {
+		for u := range c.module.DWARF().Units() {
+			if strings.Contains(u.Producer(), "-fnon-call-exceptions") {
 				return true
 			}
 		}

@@ -1,6 +1,8 @@
 package flow
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -16,7 +18,7 @@ func (f *Func) IsSyscall(i int) bool {
 }
 
 // Syscalls returns the system-call instructions whose number is wanted or
-// unknown. The error says that bytes which cannot be decoded look like another.
+// unknown, and that of a restorer with padding. The error says that bytes which cannot be decoded look like another.
 func (c *Code) Syscalls(wanted func(number uint32) bool) (found []addr.Linked, err error) {
 	instruction, _ := c.arch.syscall()
 	for _, r := range c.ELF.Code() {
@@ -59,7 +61,9 @@ func (c *Code) occurrences(code []byte, text string) iter.Seq[int] {
 // judge tells whether a wanted system call is made at a, or else why that cannot be told.
 func (c *Code) judge(a addr.Linked, wanted func(uint32) bool) (certain bool, doubt error) {
 	f := c.FuncAt(a)
-	if f.Err != nil {
+	if f.isPaddedRestorer(a+2) {
+		return true, nil
+	} else if f.Err != nil {
 		return false, fmt.Errorf("its function is not understood: %w", f.Err)
 	}
 	i, exact := f.Find(a)
@@ -76,6 +80,16 @@ func (c *Code) judge(a addr.Linked, wanted func(uint32) bool) (certain bool, dou
 		return false, fmt.Errorf("nothing is known to lead to %#x", f.Start)
 	}
 	return true, nil
+}
+
+// Restorer is the code to which a C library for amd64 has signal handlers return.
+const Restorer = "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" // mov $SYS_rt_sigreturn,%rax; syscall
+
+// isPaddedRestorer recognizes one with a call frame, and padding after it. An unwinder takes
+// the padding's address for the restorer's own, since it looks up the byte before a return address.
+func (f *Func) isPaddedRestorer(end addr.Linked) bool {
+	const padding = "\x0f\x1f\x80\x00\x00\x00\x00"
+	return errors.Is(f.Err, errSignalReturn) && bytes.HasPrefix(f.code.ELF.At(end-addr.Linked(len(Restorer))), []byte(Restorer+padding))
 }
 
 // isEntered reports whether a fragment is called or jumped to, as data is not.
