@@ -78,6 +78,30 @@ func (v Value) Float() float64 {
 // data gives Absent. Damaged data gives Missing and no further bytes.
 func Next(data []byte) (Value, []byte) { return next(data, 0) }
 
+// NextInteger is a quicker Next for an Int, Uint or Hex. For all else it gives Absent.
+func NextInteger(data []byte) (kind Kind, num uint64, rest []byte) {
+	if len(data) == 0 || Kind(data[0]) != Int && Kind(data[0]) != Uint && Kind(data[0]) != Hex {
+		return Absent, 0, data
+	}
+	num, size := binary.Uvarint(data[1:])
+	if size <= 0 {
+		return Absent, 0, data
+	}
+	if kind = Kind(data[0]); kind == Int {
+		num = num>>1 ^ -(num & 1)
+	}
+	return kind, num, data[1+size:]
+}
+
+// Skip returns the bytes after the first value in data.
+func Skip(data []byte) []byte {
+	kind, _, rest := NextInteger(data)
+	if kind == Absent {
+		_, rest = Next(data)
+	}
+	return rest
+}
+
 func next(data []byte, depth int) (Value, []byte) {
 	if len(data) == 0 {
 		return Value{}, nil

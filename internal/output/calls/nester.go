@@ -175,12 +175,17 @@ func (n *Nester) enter(t *Thread, f *Function, e *event.Event) int {
 	if depth == maxDepth {
 		return depth
 	}
-	t.open = slices.Grow(t.open, 1)[:depth+1]
+	if depth == cap(t.open) {
+		t.open = slices.Grow(t.open, 1)
+	}
+	t.open = t.open[:depth+1]
 	c := &t.open[depth]
 	c.Kind, c.Entered, c.Opened, c.hidden, c.doubt = event.Call, true, false, e.Flags&event.Hidden != 0, false
 	c.ended, c.chosen, c.Tally = false, false, nil
 	c.Thread, c.Function, c.Schema, c.Depth, c.Start = t, f, e.Schema, depth, e.Time
-	c.entryData = append(c.entryData[:0], e.Data...)
+	if c.entryData = c.entryData[:0]; len(e.Data) > 0 {
+		c.entryData = append(c.entryData, e.Data...)
+	}
 	c.Data, c.Stack, c.Addr, c.Slot, c.Bound = c.entryData, e.Stack, e.Addr, 0, 0
 	c.own = t.ledgerOf(f)
 	c.selfMark, c.ownMark = t.all.covered, c.own.covered

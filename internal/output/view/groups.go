@@ -34,6 +34,8 @@ type groups[R any] struct {
 	byKey  map[string]*group[R]
 	paths  map[string]*path
 	stacks cache.ByPointer[event.Stack, *path]
+	// recent spares the look-up where one number splits the rows.
+	recent []numbered[R]
 	size   int
 	key    []byte
 	picked []value.Value
@@ -42,6 +44,13 @@ type groups[R any] struct {
 type group[R any] struct {
 	heading
 	row R
+}
+
+type numbered[R any] struct {
+	function *calls.Function
+	kind     value.Kind
+	number   uint64
+	group    *group[R]
 }
 
 // heading says what a row is about.
@@ -77,6 +86,25 @@ func (g *groups[R]) of(c *calls.Call) *group[R] {
 	if !g.isSplit() || c.Tally != nil && c.Tally.Others {
 		return g.ofFunction(c.Function)
 	}
+	if len(g.values) > 1 || g.options.Stacks {
+		return g.find(c)
+	}
+	kind, number := g.values[0].peek(c)
+	if kind == value.Absent {
+		return g.find(c)
+	}
+	const bits = 12
+	if g.recent == nil {
+		g.recent = make([]numbered[R], 1<<bits)
+	}
+	r := &g.recent[(number+uint64(c.Function.ID)<<32)*0x9e3779b97f4a7c15>>(64-bits)]
+	if r.function != c.Function || r.kind != kind || r.number != number {
+		*r = numbered[R]{c.Function, kind, number, g.find(c)}
+	}
+	return r.group
+}
+
+func (g *groups[R]) find(c *calls.Call) *group[R] {
 	var p *path
 	key := binary.AppendUvarint(g.key[:0], uint64(c.Function.ID))
 	if g.options.Stacks && c.Stack != nil {

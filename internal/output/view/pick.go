@@ -62,15 +62,28 @@ func (p *picker) pick(c *calls.Call) value.Value {
 	if at.field < 0 {
 		return p.builtin(c)
 	}
-	v, rest := value.Next(c.Data)
-	for range at.field {
-		v, rest = value.Next(rest)
-	}
+	v, _ := value.Next(at.in(c.Data))
 	for _, name := range at.members {
 		v = member(v, name)
 	}
 	p.found = p.found || v.Kind != value.Absent || at.members == nil
 	return v
+}
+
+// in returns the values from the path's field on.
+func (at valuePath) in(data []byte) []byte {
+	for range at.field {
+		data = value.Skip(data)
+	}
+	return data
+}
+
+// peek returns the value if it is a field and an integer, and otherwise Absent.
+func (p *picker) peek(c *calls.Call) (kind value.Kind, num uint64) {
+	if at := p.pathIn(c.Schema); at.field >= 0 && at.members == nil {
+		kind, num, _ = value.NextInteger(at.in(c.Data))
+	}
+	return kind, num
 }
 
 func member(v value.Value, name string) value.Value {

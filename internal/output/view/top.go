@@ -47,6 +47,22 @@ func (t *top) add(c *calls.Call) {
 	r.Add(c, net)
 }
 
+// plainTop is a shorter way into the one table that reads tens of millions of calls a second.
+type plainTop struct {
+	summary *summary
+	table   *top
+}
+
+func (plainTop) Open(*calls.Call) {}
+
+func (p plainTop) Finish(c *calls.Call) {
+	if rows := p.table.rows.whole; c.Function.ID < len(rows) && rows[c.Function.ID] != nil {
+		rows[c.Function.ID].row.Add(c, c.Net)
+	} else {
+		p.summary.Finish(c)
+	}
+}
+
 // netInGroup returns a call's duration less that of its own group's calls inside it.
 func (t *top) netInGroup(c *calls.Call, r *stats.Row) (net time.Duration) {
 	self := openCall{c.Thread, c.Start, c.Depth}

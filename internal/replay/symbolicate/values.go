@@ -10,8 +10,12 @@ import (
 
 // nameValues returns an event's values with names for the symbols that have none.
 func (r *Reader) nameValues(e *event.Event) []byte {
-	r.data = r.data[:0]
-	for rest := e.Data; len(rest) > 0; {
+	rest := e.Data
+	for kind := value.Int; kind != value.Absent; {
+		kind, _, rest = value.NextInteger(rest)
+	}
+	r.data = append(r.data[:0], e.Data[:len(e.Data)-len(rest)]...)
+	for len(rest) > 0 {
 		v, next := value.Next(rest)
 		if lacksName(v) {
 			r.data = r.appendValue(r.data, v)
