@@ -51,6 +51,11 @@ func (e *Evaluator) compareLiteral(c comparison) (plan.Cond, plan.Reason, *Error
 		cond, bad := e.isCaller(from, c)
 		return c.negated(cond), from.returnTo.Reason, bad
 	}
+	if c.literal.Notation == spec.Duration {
+		if n := e.printer.Nanoseconds(e, e.held(o)); n != nil {
+			return c.negated(t.onNumber(plan.Number{Kind: value.Int, X: n})), n.Reason, nil
+		}
+	}
 	if o = e.referent(o); t.bits == 0 {
 		t.bits = 8 * int(o.Type.Size)
 	}

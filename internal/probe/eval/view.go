@@ -34,6 +34,8 @@ type Printer interface {
 	View(e *Evaluator, o varloc.Object) View
 	// Spelling returns the word that people write for an object, such as 1.5s, or nil.
 	Spelling(e *Evaluator, o varloc.Object) plan.Shape
+	// Nanoseconds returns a structure that is a duration as a signed number, or nil.
+	Nanoseconds(e *Evaluator, o varloc.Object) *plan.Expr
 	// TypesCalled returns the Go types that have a name, in which packages may be short.
 	TypesCalled(e *Evaluator, name string) []*types.Type
 }

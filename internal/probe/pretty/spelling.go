@@ -1,6 +1,7 @@
 package pretty
 
 import (
+	"math"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/value"
@@ -28,6 +29,32 @@ func (p *Printers) Spelling(e *eval.Evaluator, o varloc.Object) plan.Shape {
 		return s.rust()
 	}
 	return s.c()
+}
+
+const nanosPerSecond = 1_000_000_000
+
+// Nanoseconds implements [eval.Printer].
+func (p *Printers) Nanoseconds(e *eval.Evaluator, o varloc.Object) *plan.Expr {
+	word, _ := p.Spelling(e, o).(plan.Spelling)
+	part := func(i int) plan.Number { n, _ := word.Parts[i].(plan.Number); return n }
+	scaled := func(n plan.Number, unit uint64) *plan.Expr {
+		most := plan.Const(math.MaxInt64/unit - 1)
+		fits := n.X.Below(most)
+		if n.Kind == value.Int {
+			fits = fits.Or(plan.Const(0).Sub(n.X).Below(most))
+		}
+		return n.X.Times(int64(unit)).Only(fits, plan.Overflow)
+	}
+	switch {
+	case word.Parts == nil || o.Type.Kind != types.Struct:
+	case word.Notation == plan.Seconds || word.Notation == plan.LongDuration:
+		return scaled(part(0), nanosPerSecond).Add(part(1).X)
+	case word.Notation == plan.Duration && (part(0).Kind == value.Int || part(0).Kind == value.Uint):
+		if times, per := part(1).X.K, part(2).X.K; 0 < times && times < nanosPerSecond && per > 0 && nanosPerSecond%per == 0 {
+			return scaled(part(0), nanosPerSecond/per*times)
+		}
+	}
+	return nil
 }
 
 type speller struct {
@@ -196,7 +223,6 @@ func (s speller) rust() plan.Shape {
 }
 
 func (s speller) golang() plan.Shape {
-	const nanosPerSecond = 1_000_000_000
 	switch s.o.Type.Name {
 	case "time.Duration":
 		return spell(plan.Duration, signed(s.number()), constant(1), constant(nanosPerSecond))
