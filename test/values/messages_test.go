@@ -47,6 +47,20 @@ func TestMessages(t *testing.T) {
 	}
 }
 
+func TestMessagesInGo(t *testing.T) {
+	resolver := resolve.New(open(t, newDir(t, "everyday.go").Build("prog", "go build everyday.go")))
+	for probe, want := range map[string]string{
+		"main.lookup if len(m) & 2 == 2":      "== binds more tightly than & here, which it does not in Go",
+		"main.lookup(len(m) << 8 + 1)":        "add parentheses",
+		"main.lookup(len(m) | 8 + 1)":         "add parentheses",
+		`main.addresses if ip ~ "10.*"`:       `"10.0.0.0/8"`,
+		`main.addresses if ip == "localhost"`: "an address compares",
+		`main.addresses if ip == ":80"`:       "an address compares",
+	} {
+		testprog.Contains(t, say(t, resolver, probe), want)
+	}
+}
+
 func TestMessagesWithoutDebugInformation(t *testing.T) {
 	resolver := resolve.New(open(t, newDir(t, "shapes.c").Build("prog", "gcc -O2 shapes.c")))
 	testprog.Contains(t, say(t, resolver, "handle(r)"), `prog has no debug information`, `try 'handle($arg1:string)'`)

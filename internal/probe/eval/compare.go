@@ -52,7 +52,11 @@ func (e *Evaluator) compareLiteral(c comparison) (plan.Cond, plan.Reason, *Error
 		return c.negated(cond), from.returnTo.Reason, bad
 	}
 	if c.literal.Notation == spec.Duration {
-		if n := e.printer.Nanoseconds(e, e.held(o)); n != nil {
+		duration := e.held(o)
+		if e.isPointer(duration) {
+			duration = e.Target(duration)
+		}
+		if n := e.printer.Nanoseconds(e, duration); n != nil {
 			return c.negated(t.onNumber(plan.Number{Kind: value.Int, X: n})), n.Reason, nil
 		}
 	}
@@ -80,7 +84,7 @@ func (e *Evaluator) compareLiteral(c comparison) (plan.Cond, plan.Reason, *Error
 		if pointer, ok := e.View(o).(Addressed); ok {
 			shape = Hex(pointer.Start())
 		}
-	case t.Kind == spec.String && (o.Type == varloc.RawType || e.isBytes(o)):
+	case t.Kind == spec.String && (o.Type == varloc.RawType || e.isBytes(o) && e.printer.Spelling(e, o) == nil):
 		shape, _ = e.asString(o, c.Span)
 	}
 	if o.Type.Kind == types.Enum {
@@ -155,6 +159,8 @@ type test struct {
 	fits bool
 	// inInterface is set inside a Go interface, and isError if that is an error.
 	inInterface, isError bool
+	// isAddress is set once a string has met a network address.
+	isAddress bool
 	// words are those that the value can be, for suggestions.
 	words []string
 }
@@ -169,6 +175,9 @@ func (t *test) isNull() bool {
 }
 
 func (t *test) misfit(c comparison, typ *types.Type) *Error {
+	if t.isAddress {
+		return Errorf(c.Span, `an address compares by == or != with one such as "10.0.0.1" or "10.0.0.0/8", and a socket's also with "[::1]:80", ":443" or "unix:/run/x"`)
+	}
 	if t.Kind != spec.Word || len(t.words) == 0 || t.op == "~" {
 		kinds := [...]string{spec.Integer: "an integer", spec.Float: "a fraction", spec.String: "a string", spec.Word: t.Text}
 		return Errorf(c.Span, "%s cannot be compared with %s by %s", describeType(typ), kinds[t.Kind], c.op)
@@ -218,7 +227,9 @@ func (t *test) on(shape plan.Shape) plan.Cond {
 			return unknown
 		}
 	case plan.Styled:
-		return t.on(s.Content)
+		return t.onStyled(s)
+	case plan.Spelling:
+		return t.onAddress(s)
 	case plan.Formatted:
 		return t.onFormatted(s)
 	case plan.Dynamic:

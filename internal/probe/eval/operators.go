@@ -156,7 +156,32 @@ func (e *Evaluator) not(x *spec.Expr) (varloc.Object, *Error) {
 	return e.truth(holds.Is(0)), nil
 }
 
+// The precedence of the binary operators in Go and in Rust. The comparisons have zero.
+var (
+	goLevels   = map[string]int{"*": 2, "/": 2, "%": 2, "<<": 2, ">>": 2, "&": 2, "+": 1, "-": 1, "|": 1, "^": 1}
+	rustLevels = map[string]int{"*": 6, "/": 6, "%": 6, "+": 5, "-": 5, "<<": 4, ">>": 4, "&": 3, "^": 2, "|": 1}
+)
+
+// checkGrouping refuses an operation that the program's language groups otherwise than C, such as n & 2 == 2.
+func (e *Evaluator) checkGrouping(x *spec.Expr) *Error {
+	language, levels := "Go", goLevels
+	if e.Frame.Language == debuginfo.LangRust {
+		language, levels = "Rust", rustLevels
+	} else if !e.Frame.Go {
+		return nil
+	}
+	for _, y := range []*spec.Expr{x.X, x.Y} {
+		if y.Op == spec.OpBinary && !y.Grouped && (levels[y.Name] < levels[x.Name] || y == x.Y && levels[y.Name] == levels[x.Name]) {
+			return Errorf(y.Span, "as in C, %s binds more tightly than %s here, which it does not in %s; add parentheses", y.Name, x.Name, language)
+		}
+	}
+	return nil
+}
+
 func (e *Evaluator) arithmetic(x *spec.Expr) (varloc.Object, *Error) {
+	if bad := e.checkGrouping(x); bad != nil {
+		return varloc.Object{}, bad
+	}
 	a, b, bad := e.operands(x.X, x.Y)
 	if bad != nil {
 		return a, bad

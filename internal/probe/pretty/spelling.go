@@ -143,6 +143,8 @@ func (s speller) c() plan.Shape {
 		return s.ifSize(128, func() plan.Shape { return s.socketAddress(afInet, afInet6, afUnix) })
 	case "duration":
 		return s.chrono()
+	case "time_point":
+		return s.timePoint()
 	}
 	return nil
 }
@@ -183,6 +185,23 @@ func (s speller) chrono() plan.Shape {
 	return spell(plan.Duration, s.e.Shape(count, eval.Budget{}), constant(numerator), constant(denominator))
 }
 
+// timePoint spells a time of the system's clock as a date, and any other clock's as the time since its epoch.
+func (s speller) timePoint() plan.Shape {
+	arguments := s.o.Type.TypeArguments()
+	since, ok := nested(s.e, s.o, anyType, "__d", "__d_")
+	if !ok || len(arguments) != 2 || !strings.HasPrefix(s.o.Type.DIE.QualifiedName(), "std::") {
+		return nil
+	}
+	count, numerator, denominator, ok := chronoParts(s.e, since)
+	if !ok || arguments[0].Name != "system_clock" || count.Type.Kind != types.Int || numerator != 1 || denominator == 0 || nanosPerSecond%denominator != 0 {
+		return speller{s.e, since}.chrono()
+	}
+	n, unit := s.e.BitsOf(count), plan.Const(denominator)
+	n = n.Only(n.IsNegative().Is(0), plan.Overflow)
+	nanos := plan.Binary(plan.OpModU, n, unit).Times(int64(nanosPerSecond / denominator))
+	return spell(plan.Time, signed(plan.Binary(plan.OpDivU, n, unit)), eval.Unsigned(nanos), signed(plan.Const(0)))
+}
+
 // chronoParts returns the count of a std::chrono::duration, and its unit in seconds.
 func chronoParts(e *eval.Evaluator, o varloc.Object) (count varloc.Object, numerator, denominator uint64, ok bool) {
 	arguments, name := o.Type.TypeArguments(), o.Type.DIE.QualifiedName()
@@ -204,6 +223,11 @@ func (s speller) rust() plan.Shape {
 	case "Duration":
 		shape = func() plan.Shape {
 			return spell(plan.LongDuration, eval.Unsigned(s.number("secs")), eval.Unsigned(s.member("nanos").bytes(0, 4)))
+		}
+	case "SystemTime":
+		shape = func() plan.Shape {
+			t := s.member("__0", "t")
+			return spell(plan.Time, signed(t.number("tv_sec")), eval.Unsigned(t.member("tv_nsec").bytes(0, 4)), signed(plan.Const(0)))
 		}
 	case "Ipv4Addr":
 		shape = func() plan.Shape { return s.member("octets").ipv4(0) }
