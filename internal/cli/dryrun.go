@@ -1,9 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"io"
+	"iter"
+	"maps"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -35,13 +36,8 @@ type siteRow struct {
 
 // printPlans shows each site, its cost class and how each value is read.
 func printPlans(env *env, probes []*spec.Probe, plans []*plan.Plan, asJSON bool) {
-	var rows []siteRow
-	for _, p := range plans {
-		rows = append(rows, planRows(p)...)
-	}
-	slices.SortStableFunc(rows, func(a, b siteRow) int { return cmp.Compare(a.index, b.index) })
 	var last siteRow
-	for _, row := range rows {
+	for row := range rowsByProbe(plans) {
 		if row.Probe = "--calls"; row.index >= 0 {
 			row.Probe = probes[row.index].Text
 		}
@@ -81,40 +77,67 @@ func printSiteRow(w io.Writer, row *siteRow) {
 	}
 }
 
-func planRows(p *plan.Plan) []siteRow {
-	var rows []siteRow
-	for i := range p.Hits {
-		rows = append(rows, startRows(&p.Hits[i].Start, p.Hits[i].Kind.String(), p.Arch)...)
-	}
-	for i := range p.Calls {
-		call := &p.Calls[i]
-		rows = append(rows, startRows(&call.Start, "entry", p.Arch)...)
-		for j := range call.Marks {
-			rows = append(rows, newSiteRow(&call.Start, &call.Marks[j].Site, "mark", p.Arch))
+// rowsByProbe makes the rows of each place only as they are printed, since there may be millions.
+func rowsByProbe(plans []*plan.Plan) iter.Seq[siteRow] {
+	byProbe := map[int][]func() []siteRow{}
+	for _, p := range plans {
+		for i := range p.Hits {
+			hit := &p.Hits[i]
+			byProbe[hit.Probe] = append(byProbe[hit.Probe], func() []siteRow { return startRows(&hit.Start, hit.Kind.String(), p.Arch) })
 		}
-		for j := range call.Exits {
-			row := newSiteRow(&call.Start, &call.Exits[j].Site, "return", p.Arch)
-			if call.ReturnProbe {
-				row.Cost = "kernel"
-			} else if call.Exits[j].Resumed {
-				row.Kind = "resume"
-			} else if call.Exits[j].Jump {
-				row.Kind = "jump"
+		for i := range p.Calls {
+			call := &p.Calls[i]
+			byProbe[call.Probe] = append(byProbe[call.Probe], func() []siteRow { return callRows(call, p.Arch) })
+		}
+		for _, indirect := range p.Indirect {
+			byProbe[indirect.Probe] = append(byProbe[indirect.Probe], func() []siteRow { return resolverRows(&indirect, p) })
+		}
+		for _, skip := range p.Skipped {
+			byProbe[skip.Probe] = append(byProbe[skip.Probe], func() []siteRow {
+				where := placeJSON{Function: skip.Function, Object: p.Object}
+				return []siteRow{{Kind: "skipped", placeJSON: where, Reason: skip.Reason, index: skip.Probe, heading: skip.Function}}
+			})
+		}
+	}
+	return func(yield func(siteRow) bool) {
+		for _, probe := range slices.Sorted(maps.Keys(byProbe)) {
+			for _, rows := range byProbe[probe] {
+				for _, row := range rows() {
+					if !yield(row) {
+						return
+					}
+				}
 			}
-			rows = append(rows, row)
 		}
 	}
-	for _, indirect := range p.Indirect {
-		heading := indirect.Name + ": an indirect function; the implementation that its resolver returns will be probed"
-		for _, site := range indirect.Returns {
-			where := placeJSON{Function: indirect.Name, Object: p.Object, Offset: fmt.Sprintf("%#x", site.At)}
-			rows = append(rows, siteRow{Kind: "resolver", placeJSON: where, Cost: site.Cost.Class, Engine: engineOf(&site), index: indirect.Probe, heading: heading})
-			heading = ""
-		}
+}
+
+func callRows(call *plan.Call, arch addr.Arch) []siteRow {
+	rows := startRows(&call.Start, "entry", arch)
+	for i := range call.Marks {
+		rows = append(rows, newSiteRow(&call.Start, &call.Marks[i].Site, "mark", arch))
 	}
-	for _, skip := range p.Skipped {
-		where := placeJSON{Function: skip.Function, Object: p.Object}
-		rows = append(rows, siteRow{Kind: "skipped", placeJSON: where, Reason: skip.Reason, index: skip.Probe, heading: skip.Function})
+	for i := range call.Exits {
+		row := newSiteRow(&call.Start, &call.Exits[i].Site, "return", arch)
+		switch {
+		case call.ReturnProbe:
+			row.Cost = "kernel"
+		case call.Exits[i].Resumed:
+			row.Kind = "resume"
+		case call.Exits[i].Jump:
+			row.Kind = "jump"
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func resolverRows(indirect *plan.Indirect, p *plan.Plan) (rows []siteRow) {
+	heading := indirect.Name + ": an indirect function; the implementation that its resolver returns will be probed"
+	for _, site := range indirect.Returns {
+		where := placeJSON{Function: indirect.Name, Object: p.Object, Offset: fmt.Sprintf("%#x", site.At)}
+		rows = append(rows, siteRow{Kind: "resolver", placeJSON: where, Cost: site.Cost.Class, Engine: engineOf(&site), index: indirect.Probe, heading: heading})
+		heading = ""
 	}
 	return rows
 }

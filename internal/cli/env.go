@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -21,6 +22,9 @@ type env struct {
 	stdin          *os.File
 	stdout, stderr stream
 	out            results
+	// status says that the last line of the terminal is one that the next output replaces.
+	status atomic.Bool
+	bars   atomic.Int32 // progress bars that have that line instead
 }
 
 // stream is an output that other processes share. Its Write waits for room even
@@ -42,6 +46,7 @@ func (s stream) isTerminal() bool { return term.IsTerminal(int(s.file.Fd())) }
 // note prints a message to stderr in one write, after "sonde: ". It may have
 // several lines, and may quote a file or a traced program: it is escaped.
 func (e *env) note(message string) {
+	e.showStatus("")
 	line := []byte("sonde: ")
 	for i, part := range strings.Split(message, "\n") {
 		if i > 0 && !strings.HasPrefix(part, " ") { // A name with a newline must not pass for another message.
@@ -50,6 +55,13 @@ func (e *env) note(message string) {
 		line = append(text.AppendSafe(line, part), '\n')
 	}
 	_, _ = e.stderr.Write(line) // There is nowhere left to report this failure.
+}
+
+// showStatus replaces the status line. An empty text erases it.
+func (e *env) showStatus(text string) {
+	if (e.status.Swap(text != "") || text != "") && e.bars.Load() == 0 {
+		_, _ = e.stderr.Write([]byte("\r\x1b[K" + text)) // A status that cannot be drawn does not fail the job.
+	}
 }
 
 // newDraft starts the file at path, which may mean standard output.

@@ -53,7 +53,9 @@ func (c *listCmd) run(env *env) error {
 	}
 	var rows []listRow
 	for _, m := range modules {
+		finish := env.startPlanning(nil)
 		found, err := listModule(m, p)
+		finish()
 		if err != nil {
 			return err
 		}
@@ -77,7 +79,7 @@ func listModule(m *module.Module, p *spec.Probe) ([]listRow, error) {
 	var rows []listRow
 	resolver := resolve.New(m)
 	for _, pattern := range patterns {
-		places, err := resolver.Places(pattern)
+		places, err := resolver.Names(pattern)
 		if err != nil && !errors.Is(err, resolve.ErrNotFound) {
 			return nil, err
 		}

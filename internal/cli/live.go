@@ -16,8 +16,8 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/output/span"
 	"github.com/sonde-trace/sonde/internal/output/view"
+	"github.com/sonde-trace/sonde/internal/probe/resolve"
 	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
-	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
 
 // destination is where trace and record put their events.
@@ -66,7 +66,7 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 	if err := f.findProcesses(&config); err != nil {
 		return err
 	}
-	config.Note = notes.addAndStore
+	config.Note, config.Resolve.Progress = notes.addAndStore, new(resolve.Progress)
 	if f.DryRun {
 		err = dryRun(env, config, asJSON)
 	} else {
@@ -80,8 +80,9 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 }
 
 func dryRun(env *env, config record.Config, asJSON bool) error {
-	symbolizer.CollectRarely()
+	finish := env.startPlanning(config.Resolve.Progress)
 	plans, err := record.DryRun(config)
+	finish()
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,9 @@ func dryRun(env *env, config record.Config, asJSON bool) error {
 }
 
 func (r *liveRun) run(to destination) error {
+	finish := r.env.startPlanning(r.config.Resolve.Progress)
 	relay, err := openSession(r.config)
+	finish()
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,8 @@ func (p *progress) update(done, total int64) {
 		if p.hidden || time.Since(p.started) < time.Second {
 			return
 		}
+		p.env.showStatus("")
+		p.env.bars.Add(1)
 		p.bar = progressbar.NewOptions64(total,
 			progressbar.OptionSetWriter(p.env.stderr),
 			progressbar.OptionSetDescription(text.Safe(p.label)),
@@ -42,5 +44,6 @@ func (p *progress) update(done, total int64) {
 func (p *progress) finish() {
 	if p.bar != nil {
 		_ = p.bar.Finish()
+		p.env.bars.Add(-1)
 	}
 }

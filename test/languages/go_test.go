@@ -110,7 +110,7 @@ func TestGoControlFlow(t *testing.T) {
 		b.equal("the calls", ends, "main.fail(0)=0, main.fail(1) unwound, main.fail(2)=2, main.fail(3) unwound")
 		ends, _ = b.ends(stripped, "main.fail(n=$arg1, $retval)", "main.rescue(n=$arg1) if $arg1 > 1")
 		b.equal("the stripped program's calls", ends,
-			"main.fail(0)=0, main.fail(1) unwound, main.fail(2)=2, main.rescue(2)=null, main.fail(3) unwound, main.rescue(3)=null")
+			"main.fail(0)=0, main.fail(1) unwound, main.fail(2)=2, main.rescue(2)=, main.fail(3) unwound, main.rescue(3)=")
 	})
 }
 

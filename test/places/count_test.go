@@ -91,16 +91,22 @@ func TestEventsEqualTheProgramsOwnCounts(t *testing.T) {
 					probes = append(probes, probe)
 				}
 			}
-			rows, _ := trace(t, dir, program, probes...)
-			events := map[string]int{}
+			rows, _ := trace(t, dir, program, append(probes, "--count")...)
+			events, inexact := map[string]int{}, map[string]bool{}
 			for _, r := range rows {
-				events[r.Name]++
+				events[r.Name], inexact[r.Name] = events[r.Name]+r.Count, r.Inexact
+				if r.Inexact && strings.HasSuffix(compiler, "-O0") {
+					t.Errorf("seed %d: %s is marked in unoptimized code", seed, r.Name)
+				}
 			}
 			for i, probe := range g.probes {
 				name, _, _ := strings.Cut(probe, "=")
 				if checked++; fmt.Sprint(events[name]) != counts[i] {
 					wrong++
 					t.Logf("seed %d: %s gave %d events, but ran %s times", seed, probe, events[name], counts[i])
+					if !inexact[name] {
+						t.Errorf("seed %d: that count has no mark", seed)
+					}
 				}
 			}
 		}

@@ -5,6 +5,7 @@ package places
 import (
 	"encoding/json"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,17 +17,37 @@ import (
 // row is a line of sonde's JSON output, from any command.
 type row struct {
 	Kind, Name, Function, Cost, Offset, Bound string
+	Inexact                                   bool
+	Count                                     int
 	Line, Moved                               int
 	Values                                    map[string]json.RawMessage
 }
 
-// trace runs a program under sonde, and checks that it prints what it does alone.
+// trace runs a program under each engine, and checks that they agree. The kernel
+// takes the sites where no jump fits.
 func trace(t *testing.T, dir *testprog.Dir, program string, args ...string) ([]row, testprog.Result) {
 	t.Helper()
 	testprog.NeedRoot(t)
-	r := dir.Run(testprog.Sonde(t), append(append([]string{"trace", "--json", "-o", "events.json"}, args...), "--", program)...)
+	rows, r := traceWith(t, dir, "kernel", program, args)
+	again, other := traceWith(t, dir, "process", program, args)
+	withoutAddresses := cmp.Transformer("", func(v json.RawMessage) string { return address.ReplaceAllString(string(v), "0x") })
+	if diff := cmp.Diff(rows, again, withoutAddresses); diff != "" {
+		t.Errorf("%.200q (-kernel +process):\n%.2000s%s", args, diff, other.Stderr)
+	}
+	return rows, r
+}
+
+var address = regexp.MustCompile(`0x[0-9a-f]{8,}|\d{14,}`)
+
+// traceWith checks that the program prints what it does alone.
+func traceWith(t *testing.T, dir *testprog.Dir, engine, program string, args []string) ([]row, testprog.Result) {
+	t.Helper()
+	r := dir.Run(testprog.Sonde(t), append(append([]string{"trace", "--engine", engine, "--json", "-o", "events.json"}, args...), "--", program)...)
+	if engine == "process" && strings.Contains(r.Stderr, "no jump fits") {
+		return traceWith(t, dir, "auto", program, args)
+	}
 	if r.Status != 0 {
-		t.Fatalf("sonde trace %.200q: status %d\n%s", args, r.Status, r.Stderr)
+		t.Fatalf("sonde trace --engine %s %.200q: status %d\n%s", engine, args, r.Status, r.Stderr)
 	}
 	if alone := dir.Must(program); r.Stdout != alone {
 		t.Errorf("traced, the program printed\n%s\nand alone\n%s", r.Stdout, alone)

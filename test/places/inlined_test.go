@@ -105,6 +105,37 @@ int main(void) {
 	})
 }
 
+func TestCountsInRewrittenLoopsAreRightOrMarked(t *testing.T) {
+	const source = `#include <stdio.h>
+static inline int triple(int n) { return 3 * n; }
+__attribute__((noinline)) void fill(int *a, int n) {
+	for (int i = 0; i < n; i++)
+		a[i] = triple(i);
+}
+__attribute__((noinline)) void clear(int *a, int n) {
+	for (int i = 0; i < n; i++)
+		a[i] = 0;
+}
+int main(int one, char **argv) {
+	int a[400];
+	clear(a, 80 * one), fill(a, 80 * one);
+	printf("%d\n", a[39]);
+}`
+	testprog.EachBuild(t, []string{"gcc -O3", "clang-19 -O2"}, func(t *testing.T, compiler string) {
+		dir := testprog.NewDir(t, testprog.Files{"main.c": source})
+		kept := map[string]string{"gcc -O3": "triple()", "clang-19 -O2": "main.c:9()"}[compiler] // Each leaves no trace of the other.
+		rows, _ := trace(t, dir, dir.Build("prog", compiler+" -g main.c"), "--count", kept, "main.c:5()", "once=main.c:14()")
+		for _, r := range rows {
+			if r.Name == "once" && (r.Count != 1 || r.Inexact) || r.Name != "once" && r.Count != 80 && !r.Inexact {
+				t.Errorf("got %+v", r)
+			}
+		}
+		if len(rows) < 3 {
+			t.Errorf("got only %+v", rows)
+		}
+	})
+}
+
 // An unoptimized build has the true counts. An optimized one cannot have them all:
 // it computes some calls ahead, and does others several at a time.
 func TestCountsInRealLibraries(t *testing.T) {
@@ -112,28 +143,34 @@ func TestCountsInRealLibraries(t *testing.T) {
 	font := testprog.NeedFile(t, "/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf", "fonts-dejavu-core")
 	source, err := os.ReadFile("testdata/pictures.c")
 	testprog.Check(t, err)
-	count := func(t *testing.T, compiler string) map[string]int {
+	count := func(t *testing.T, compiler string) (counts map[string]int, inexact map[string]bool) {
 		dir := testprog.NewDir(t, testprog.Files{"main.c": "#define FONT \"" + font + "\"\n" + string(source)})
-		rows, _ := trace(t, dir, dir.Build("prog", compiler+" -g main.c -lm"), "stb*()")
-		counts := map[string]int{}
+		rows, _ := trace(t, dir, dir.Build("prog", compiler+" -g main.c -lm"), "stb*()", "--count")
+		counts, inexact = map[string]int{}, map[string]bool{}
 		for _, r := range rows {
-			counts[r.Function]++
+			if counts[r.Function] += r.Count; r.Inexact {
+				inexact[r.Function] = true
+			}
 		}
-		return counts
+		return counts, inexact
 	}
-	want := count(t, "gcc -O0")
+	want, _ := count(t, "gcc -O0")
 	// These loop at their start, share their end, or call one function twice.
 	exact := []string{"stbi__build_fast_ac", "stbi__fill_bits", "stbtt__hheap_cleanup", "stbiw__write3", "stbtt_setvertex", "stbi__get_chunk_header", "stbi__bmp_load"}
 	allowed := map[string]int{"clang-19 -O0": 0, "gcc -O2": 12, "clang-19 -O2": 21}
 	testprog.EachBuild(t, slices.Collect(maps.Keys(allowed)), func(t *testing.T, compiler string) {
-		got, wrong := count(t, compiler), 0
+		got, inexact := count(t, compiler)
+		wrong := 0
 		for function, n := range want {
 			if got[function] != n {
 				wrong++
 				t.Logf("%s gave %d events for %d calls", function, got[function], n)
+				if got[function] > 0 && !inexact[function] {
+					t.Errorf("the count of %s has no mark", function)
+				}
 			}
 		}
-		if t.Logf("%d of %d counts differ", wrong, len(want)); wrong > allowed[compiler] {
+		if t.Logf("%d of %d counts differ, and %d are marked", wrong, len(want), len(inexact)); wrong > allowed[compiler] || len(inexact) > 4*allowed[compiler] {
 			t.Fail()
 		}
 		for _, function := range exact {

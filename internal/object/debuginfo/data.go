@@ -64,6 +64,8 @@ type Data struct {
 
 	names    func() *nameIndex
 	searches sync.Map // query -> []DIE
+	searched atomic.Int32
+	globals  func() []global // by hash
 
 	lastSteps atomic.Pointer[tunedSteps]
 
@@ -85,7 +87,7 @@ func New(config Config) *Data {
 	d.dwp = sync.OnceValue(func() *dwarfPackage { return readPackage(d.optionalFile(config.Package, true)) })
 	d.listed = sync.OnceValue(d.readAranges)
 	d.unlisted = sync.OnceValue(d.coverUnlisted)
-	d.names = sync.OnceValue(d.indexNames)
+	d.names, d.globals = sync.OnceValue(d.indexNames), sync.OnceValue(d.indexGlobals)
 	return d
 }
 

@@ -1,14 +1,19 @@
 package debuginfo
 
 import (
+	"cmp"
 	"debug/dwarf"
+	"hash/maphash"
 	"slices"
+
+	"github.com/sonde-trace/sonde/internal/core/bulk"
 )
 
 // query asks for the variables or the types of one name.
 type query struct {
 	name  string
 	types bool
+	all   bool // both kinds, of any name
 }
 
 // Globals returns the variables outside functions that have a location or a
@@ -29,6 +34,44 @@ func (d *Data) find(q query) []DIE {
 	if dies, ok := d.searches.Load(q); ok {
 		return dies.([]DIE)
 	}
+	var dies []DIE
+	if d.searched.Add(1) <= searchesBeforeIndex {
+		dies = d.search(q)
+	} else {
+		index, wanted := d.globals(), maphash.String(nameSeed, q.name)
+		i, _ := slices.BinarySearchFunc(index, wanted, func(g global, hash uint64) int { return cmp.Compare(g.hash, hash) })
+		for ; i < len(index) && index[i].hash == wanted; i++ {
+			if q.matches(index[i].DIE) {
+				dies = append(dies, index[i].DIE)
+			}
+		}
+	}
+	d.searches.Store(q, slices.Clip(dies))
+	return slices.Clip(dies)
+}
+
+// searchesBeforeIndex is about how many searches cost as much as an index.
+const searchesBeforeIndex = 3
+
+// global is a variable or a type, with the hash of its name.
+type global struct {
+	hash uint64
+	DIE
+}
+
+var nameSeed = maphash.MakeSeed()
+
+func (d *Data) indexGlobals() []global {
+	dies := d.search(query{types: true, all: true})
+	index := make([]global, len(dies))
+	for i, die := range dies {
+		index[i] = global{maphash.String(nameSeed, die.Name()), die}
+	}
+	bulk.Sort(index, func(a, b *global) int { return cmp.Compare(a.hash, b.hash) })
+	return index
+}
+
+func (d *Data) search(q query) []DIE {
 	var all findings
 	files := map[*file]bool{}
 	for _, f := range eachUnit(d, q.searchUnit) {
@@ -50,8 +93,7 @@ func (d *Data) find(q query) []DIE {
 			all.dies, all.more = append(all.dies, f.dies...), append(all.more, f.more...)
 		}
 	}
-	d.searches.Store(q, slices.Clip(all.dies))
-	return slices.Clip(all.dies)
+	return all.dies
 }
 
 func (f *file) typeUnits() (units []*Unit) {
@@ -84,10 +126,10 @@ func (q query) searchUnit(u *Unit) (f findings) {
 func (q query) matches(d DIE) bool {
 	switch d.Tag() {
 	case dwarf.TagVariable, dwarf.TagConstant:
-		return !q.types && (d.Has(dwarf.AttrLocation) || d.Has(dwarf.AttrConstValue)) && d.Name() == q.name
+		return (d.Has(dwarf.AttrLocation) || d.Has(dwarf.AttrConstValue)) && (q.all || !q.types && d.Name() == q.name)
 	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType,
 		dwarf.TagTypedef, dwarf.TagBaseType:
-		return q.types && !d.Has(dwarf.AttrDeclaration) && !d.Has(dwarf.AttrSignature) && d.Name() == q.name
+		return q.types && !d.Has(dwarf.AttrDeclaration) && !d.Has(dwarf.AttrSignature) && (q.all || d.Name() == q.name)
 	}
 	return false
 }

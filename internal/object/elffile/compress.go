@@ -215,6 +215,17 @@ func (z *zlibInflater) Fill(n int) (int, error) {
 	return done, err
 }
 
+// Evict gives back the memory of a large part of the file that has been scanned,
+// and will hardly be read again. Other bytes are left alone.
+func (f *File) Evict(part []byte) {
+	const worthwhile = 4 << 20
+	whole := f.Bytes()
+	if len(part) >= worthwhile && f.Info != nil &&
+		uintptr(unsafe.Pointer(&part[0]))-uintptr(unsafe.Pointer(unsafe.SliceData(whole))) < uintptr(len(whole)) {
+		dropPages(part)
+	}
+}
+
 // dropPages unmaps the whole pages in a part of a file's mapping. Reading them
 // again is correct, only slower.
 func dropPages(b []byte) {

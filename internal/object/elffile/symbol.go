@@ -136,6 +136,7 @@ func (f *File) scan(wanted func(*symbolTable, rawSymbol) bool) []Symbol {
 			}
 		}
 	}
+	f.Evict(f.staticTable().names)
 	return found
 }
 

@@ -82,7 +82,11 @@ func (t *Table) record(i int) record {
 
 // FuncAt returns the function whose code holds pc.
 func (t *Table) FuncAt(pc addr.Linked) (Func, bool) {
+	if last := t.last.Load(); last != nil && last.Entry <= pc && pc < last.End {
+		return *last, true
+	}
 	if fn, ok := t.function(t.find(pc)); ok && pc < fn.End {
+		t.last.Store(&fn)
 		return fn, true
 	}
 	return Func{}, false
@@ -115,7 +119,7 @@ func (t *Table) function(i int) (Func, bool) {
 		return Func{}, false
 	}
 	fn := Func{
-		Name: nameAt(t.funcNames(), r.name), Entry: r.entry, End: r.next, ArgsSize: int(r.args),
+		Name: t.funcName(r.name), Entry: r.entry, End: r.next, ArgsSize: int(r.args),
 		Asm: r.flags&asm != 0, TopFrame: r.flags&topFrame != 0, SPWrite: r.flags&spWrite != 0,
 		Wrapper: r.id != 0 && r.id == t.wrapperID(), index: i,
 	}
@@ -150,5 +154,6 @@ func (t *Table) findWrapperID() (id uint8) {
 	for i := range t.count {
 		id = max(id, t.record(i).id)
 	}
+	t.file.Evict(t.funcs)
 	return id
 }

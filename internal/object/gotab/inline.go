@@ -33,12 +33,17 @@ type call struct {
 	startLine int32
 }
 
+// callLayout returns the size of a runtime.inlinedCall, and where its name is.
+func (t *Table) callLayout() (size, nameAt uint64) {
+	if t.go118 {
+		return 20, 12
+	}
+	return 16, 4
+}
+
 // callAt reads an entry of a function's inline tree, given go:func.*.
 func (t *Table) callAt(funcData []byte, r *record, index int32) (call, bool) {
-	size, nameAt := uint64(16), uint64(4)
-	if t.go118 {
-		size, nameAt = 20, 12
-	}
+	size, nameAt := t.callLayout()
 	c := t.file.Cursor(funcData)
 	c.Seek(uint64(r.inlineTree) + uint64(index)*size + nameAt)
 	k := call{name: c.U32(), pc: r.entry + addr.Linked(c.U32())}
@@ -63,7 +68,7 @@ func (t *Table) findFuncData() []byte {
 
 func (t *Table) holdsInlineTrees(funcData []byte) bool {
 	const enough = 16
-	names, checked := t.funcNames(), 0
+	checked := 0
 	for i := 0; i < t.count && checked < enough; i++ {
 		r := t.record(i)
 		for s := t.steps(&r, r.inlineIndexes); r.hasInlineTree && checked < enough && s.next(); {
@@ -71,7 +76,7 @@ func (t *Table) holdsInlineTrees(funcData []byte) bool {
 				continue
 			}
 			k, ok := t.callAt(funcData, &r, s.value)
-			if !ok || k.name == 0 || nameAt(names, k.name) == "" || names[k.name-1] != 0 || t.valueAt(&r, r.inlineIndexes, k.pc) >= s.value {
+			if !ok || k.name == 0 || t.funcName(k.name) == "" || t.names[k.name-1] != 0 || t.valueAt(&r, r.inlineIndexes, k.pc) >= s.value {
 				return false
 			}
 			checked++
@@ -97,7 +102,7 @@ func (t *Table) frames(dst []Frame, r *record, pc addr.Linked) []Frame {
 		return dst
 	}
 	start := len(dst)
-	own := Frame{Func: nameAt(t.funcNames(), r.name), Entry: r.entry}
+	own := Frame{Func: t.funcName(r.name), Entry: r.entry}
 	for len(dst)-start < maxInlineDepth {
 		file, line := t.position(r, pc)
 		if line < 0 && r.lines != 0 {
@@ -115,7 +120,7 @@ func (t *Table) frames(dst []Frame, r *record, pc addr.Linked) []Frame {
 		if !ok {
 			break
 		}
-		dst = append(dst, Frame{Func: nameAt(t.funcNames(), k.name), File: file, Line: line, StartLine: int(k.startLine)})
+		dst = append(dst, Frame{Func: t.funcName(k.name), File: file, Line: line, StartLine: int(k.startLine)})
 		pc = k.pc
 	}
 	return append(dst[:start], own) // The tree is damaged: only the name is sure.
@@ -144,7 +149,7 @@ func (t *Table) Inlines(fn Func) []Inline {
 		}
 		file, line := t.position(&r, k.pc)
 		places[index] = len(copies)
-		copies = append(copies, Inline{nameAt(t.funcNames(), k.name), parent, file, line, int(k.startLine), nil})
+		copies = append(copies, Inline{t.funcName(k.name), parent, file, line, int(k.startLine), nil})
 		return len(copies) - 1, true
 	}
 	for s := t.steps(&r, r.inlineIndexes); s.next(); {

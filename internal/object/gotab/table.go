@@ -7,12 +7,14 @@
 package gotab
 
 import (
+	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
@@ -45,7 +47,10 @@ type Table struct {
 	text    addr.Linked // runtime.text, from which entries count
 
 	unitFiles, pcTables, funcs []byte
+	names                      []byte // of functions
 	funcNames, fileNames       func() string
+	namesRead                  atomic.Int32
+	last                       atomic.Pointer[Func] // from FuncAt
 	funcData                   func() []byte
 	wrapperID                  func() uint8
 	goroutineID                func() (int64, bool)
@@ -116,7 +121,8 @@ func openAt(f *elffile.File, at addr.Linked) (*Table, error) {
 	if c.Err() != nil {
 		return nil, c.Err()
 	}
-	t.funcNames = sync.OnceValue(func() string { return string(data[parts[0]:parts[1]]) })
+	t.names = data[parts[0]:parts[1]]
+	t.funcNames = sync.OnceValue(func() string { return string(t.names) })
 	t.fileNames = sync.OnceValue(func() string { return string(data[parts[2]:parts[3]]) })
 	t.unitFiles, t.pcTables, t.funcs = data[parts[1]:parts[2]], data[parts[3]:parts[4]], data[parts[4]:]
 	t.funcData, t.wrapperID = sync.OnceValue(t.findFuncData), sync.OnceValue(t.findWrapperID)
@@ -174,6 +180,16 @@ func (t *Table) u32(data []byte, at uint64) uint32 {
 		return binary.BigEndian.Uint32(data[at:])
 	}
 	return binary.LittleEndian.Uint32(data[at:])
+}
+
+// funcName returns a function's name. Once many are wanted, all are copied at once.
+func (t *Table) funcName(at uint32) string {
+	const few = 16 << 10
+	if t.namesRead.Load() > few || t.namesRead.Add(1) > few {
+		return nameAt(t.funcNames(), at)
+	}
+	rest := t.names[min(uint64(at), uint64(len(t.names))):]
+	return string(rest[:max(0, bytes.IndexByte(rest[:min(len(rest), maxName)], 0))])
 }
 
 // nameAt returns the string at an offset in a table of names.

@@ -3,6 +3,8 @@ package isa
 import (
 	"bytes"
 	"encoding/binary"
+	"hash/maphash"
+	"sync/atomic"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -49,12 +51,11 @@ func (e Encoding) Starts(opcode string) bool { return bytes.HasPrefix(e.Rest, []
 
 func (amd64) DecodeInst(code []byte, at addr.Linked) Inst {
 	code = code[:min(len(code), amd64MaxLength)]
-	if len(code) < amd64MaxLength {
-		return decodeAny(code, at)
-	}
+	var padded [amd64MaxLength]byte
+	copy(padded[:], code)
 	// The opcode maps know most instructions, and x86asm takes several times as long.
-	e := measureCommon((*[amd64MaxLength]byte)(code))
-	if e.Size == 0 {
+	e := measureCommon(&padded)
+	if e.Size == 0 || int(e.Size) > len(code) {
 		return decodeAny(code, at)
 	}
 	in := Inst{Addr: at, Bytes: code[:e.Size], Flow: e.Flow, Padding: e.Padding}
@@ -77,6 +78,27 @@ func (amd64) Operation(in Inst) uint16 {
 // Len too for what cannot be decoded.
 func Operands(code []byte) x86asm.Inst {
 	in := amd64{}.DecodeInst(code, 0)
+	slot := &recent[maphash.Bytes(recentSeed, in.Bytes)%uint64(len(recent))]
+	known := slot.Load()
+	if known == nil || known.code != string(in.Bytes) {
+		known = &decoded{string(in.Bytes), operandsOf(in)}
+		slot.Store(known)
+	}
+	return known.Inst
+}
+
+// recent holds what x86asm has decoded. It is slow, and compilers repeat themselves.
+var (
+	recent     [8192]atomic.Pointer[decoded]
+	recentSeed = maphash.MakeSeed()
+)
+
+type decoded struct {
+	code string
+	x86asm.Inst
+}
+
+func operandsOf(in Inst) x86asm.Inst {
 	e, unknown := SplitPrefixes(in.Bytes), x86asm.Inst{Len: len(in.Bytes)}
 	if e.Starts("\x0f\x1e\xfa") {
 		unknown.Op = x86asm.NOP

@@ -132,6 +132,12 @@ func measureJump(code *[amd64MaxLength]byte) Extent {
 		return Extent{Size: 1, Flow: Stop}
 	case first == 0x0f && code[1] == 0x05, first == 0xff && code[1]&0xf0 == 0xc0: // syscall, inc and dec
 		return Extent{Size: 2, Flow: Onward}
+	case first == 0x0f && code[1] == 0x0b:
+		return Extent{Size: 2, Flow: Stop}
+	case first == 0xf3 && code[1] == 0x0f && code[2] == 0x1e && code[3] == 0xfa: // endbr64
+		return Extent{Size: 4, Flow: Onward}
+	case first&0xf0 == 0x40 && code[1] == 0xff && code[2]>>3&7 <= 2: // inc, dec and call
+		return Extent{Size: uint8(2 + operandLength(code[2:])), Flow: Onward + Flow(code[2]>>4&1)}
 	case first == 0xff && code[1]>>3&7 == 2:
 		return Extent{Size: uint8(1 + operandLength(code[1:])), Flow: Call}
 	}

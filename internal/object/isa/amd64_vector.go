@@ -55,3 +55,29 @@ func (v vectorInst) Effect() Effect {
 	}
 	return e
 }
+
+func (amd64) IsPacked(in Inst) bool {
+	e := SplitPrefixes(in.Bytes)
+	scalar := e.Has(0xf2) || e.Has(0xf3)
+	if _, vector := parseVector(e.Rest); vector && e.Rest[0] == 0xc5 {
+		scalar = e.Rest[1]&2 != 0
+	} else if vector {
+		scalar = e.Rest[2]&2 != 0
+	} else if !e.Starts("\x0f") {
+		return false
+	}
+	switch f := FieldsOf(in.Bytes); f.Opcode {
+	case 0x16f, 0x17f: // movdqa and movdqu
+		return f.InMemory
+	case 0x110, 0x111, 0x128, 0x129: // Between registers, these also move one number.
+		return f.InMemory && !scalar
+	case 0x154, 0x155, 0x156, 0x157, 0x16e, 0x177, 0x17e, 0x1d6, 0x1ef, 0x30a, 0x30b: // Scalar code uses these too.
+		return false
+	default:
+		op, opcodeMap := byte(f.Opcode), f.Opcode>>8
+		if opcodeMap > 1 {
+			return op < 0x96 // Fused multiplications and the bit instructions follow.
+		}
+		return 0x51 <= op && op <= 0x5f && !scalar || 0x60 <= op && op <= 0x76 || op >= 0xd1
+	}
+}

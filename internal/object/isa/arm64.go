@@ -166,3 +166,9 @@ func (t *Text) FrameReleased(at addr.Linked) bool {
 	}
 	return false
 }
+
+func (arm64) IsPacked(in Inst) bool {
+	w := a64.At(in.Bytes)
+	return w.Is(0x9e000000, 0x0e000000) || w.Is(0xbe000000, 0x0c000000) || w.Is(0x1e000000, 0x04000000) || // SIMD, its structures, and SVE
+		w.Is(0xfe800000, 0x3c800000) || w.Is(0xfe000000, 0xac000000) // loads and stores of 128 bits
+}

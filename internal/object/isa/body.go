@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sort"
+	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 )
@@ -22,6 +24,7 @@ type Body struct {
 	// unreached holds where each run starts that no direct jump reaches.
 	unreached   []addr.Linked
 	jumps       map[addr.Linked][]Inst // by target; made on first use
+	next        [][2]int32             // for successors; made on first use
 	order       *order                 // made on first use
 	landingPads bool                   // the unwinder may come to code that no jump reaches
 }
@@ -41,15 +44,29 @@ func (t *Text) Decode(entry addr.Linked, ranges []addr.Range, allCode bool) *Bod
 		}
 		d.parts = append(d.parts, part{r.Start, code, make([]mark, len(code))})
 	}
-	const usualLength = 4
-	b.Insts = make([]Inst, 0, d.size/usualLength+4)
+	scratch := scratches.Get().(*[]Inst)
+	defer scratches.Put(scratch)
+	b.Insts = (*scratch)[:0]
 	d.follow(entry)
 	if b.Err == nil && (allCode || slices.ContainsFunc(b.Insts, func(in Inst) bool { return in.Flow.Dispatches() })) {
 		d.sweep()
 	}
-	d.sort()
-	b.Insts = t.review(b.Insts)
+	*scratch, b.Insts = b.Insts, t.review(sorted(b.Insts))
 	return b
+}
+
+var scratches = sync.Pool{New: func() any { return new([]Inst) }}
+
+// sorted returns a copy of instructions by address. They come in runs that are in order.
+func sorted(insts []Inst) []Inst {
+	var runs [][]Inst
+	for start, i := 0, 1; i <= len(insts); i++ {
+		if i == len(insts) || insts[i].Addr != insts[i-1].Next() {
+			runs, start = append(runs, insts[start:i]), i
+		}
+	}
+	slices.SortFunc(runs, func(x, y []Inst) int { return cmp.Compare(x[0].Addr, y[0].Addr) })
+	return slices.Concat(runs...)
 }
 
 type mark uint8
@@ -71,29 +88,6 @@ type decoder struct {
 	body  *Body
 	parts []part
 	size  int
-}
-
-// sort orders the instructions by address. They are large, so each is moved
-// straight to its place.
-func (d *decoder) sort() {
-	type key struct {
-		at   addr.Linked
-		from int
-	}
-	insts := d.body.Insts
-	keys := make([]key, len(insts))
-	for i := range insts {
-		keys[i] = key{insts[i].Addr, i}
-	}
-	slices.SortFunc(keys, func(x, y key) int { return cmp.Compare(x.at, y.at) })
-	for start := range keys {
-		displaced, i := insts[start], start
-		for keys[i].from != start {
-			from := keys[i].from
-			insts[i], keys[i].from, i = insts[from], i, from
-		}
-		insts[i], keys[i].from = displaced, i
-	}
 }
 
 // sweep decodes what follow did not reach, and takes it all back on any doubt.
@@ -167,7 +161,8 @@ func (b *Body) Contains(a addr.Linked) bool {
 // Find returns the position in Insts of the instruction that starts at a, or
 // else of the first one after a.
 func (b *Body) Find(a addr.Linked) (int, bool) {
-	return slices.BinarySearchFunc(b.Insts, a, func(in Inst, a addr.Linked) int { return cmp.Compare(in.Addr, a) })
+	i := sort.Search(len(b.Insts), func(i int) bool { return b.Insts[i].Addr >= a })
+	return i, i < len(b.Insts) && b.Insts[i].Addr == a
 }
 
 // FindPrefixed is like [Body.Find] for what [Text.References] gives, which may
@@ -191,68 +186,6 @@ func (b *Body) JumpsTo(a addr.Linked) []Inst {
 		}
 	}
 	return b.jumps[a]
-}
-
-// Walk carries a flag, true at first, along every path from the entry. It calls
-// step once for each instruction and each value that the flag can have there;
-// step returns the flag for what follows. Landing pads are on no path.
-func (b *Body) Walk(step func(at addr.Linked, flag bool) bool) {
-	type state struct {
-		at   addr.Linked
-		flag bool
-	}
-	bit := map[bool]uint8{false: 1, true: 2}
-	seen := make([]uint8, len(b.Insts))
-	var dispatched uint8
-	for pending := []state{{b.Entry, true}}; len(pending) > 0; {
-		s := pending[len(pending)-1]
-		pending = pending[:len(pending)-1]
-		i, ok := b.Find(s.at)
-		if !ok || seen[i]&bit[s.flag] != 0 {
-			continue
-		}
-		seen[i] |= bit[s.flag]
-		in, flag := &b.Insts[i], step(s.at, s.flag)
-		if in.Flow.IsDirect() {
-			pending = append(pending, state{in.Target, flag})
-		}
-		if in.Flow.Continues() {
-			pending = append(pending, state{in.Next(), flag})
-		}
-		if in.Flow.Dispatches() && dispatched&bit[flag] == 0 {
-			dispatched |= bit[flag]
-			for _, at := range b.withoutPadding(b.unreached) {
-				pending = append(pending, state{at, flag})
-			}
-		}
-	}
-}
-
-// FirstReached returns, sorted, the addresses for which wanted holds and that
-// control can come to from the entry without passing another such address.
-func (b *Body) FirstReached(wanted func(addr.Linked) bool) []addr.Linked {
-	var reached []addr.Linked
-	b.Walk(func(at addr.Linked, fresh bool) bool {
-		if fresh && wanted(at) {
-			reached = append(reached, at)
-			return false
-		}
-		return fresh
-	})
-	slices.Sort(reached)
-	return reached
-}
-
-// withoutPadding drops the runs that are only alignment ahead of code that
-// direct jumps reach. They fall through to that code, but never run.
-func (b *Body) withoutPadding(starts []addr.Linked) []addr.Linked {
-	return slices.DeleteFunc(slices.Clone(starts), func(start addr.Linked) bool {
-		i, _ := b.Find(start)
-		for i < len(b.Insts) && b.Insts[i].Padding {
-			i++
-		}
-		return i == len(b.Insts) || b.Insts[i].Addr != start && len(b.JumpsTo(b.Insts[i].Addr)) > 0
-	})
 }
 
 // AfterStackCheck returns where a Go function's own code starts. The check

@@ -9,56 +9,6 @@ import (
 // maxDetachedSpan is the most instructions that one search for detached code passes.
 const maxDetachedSpan = 4096
 
-// order numbers the instructions that direct jumps reach so that control only
-// goes to higher numbers, except around a loop.
-type order struct {
-	insts  []int32 // positions in Body.Insts, by number
-	number []int32 // by position, from 1; 0 where no direct jump reaches
-}
-
-// successors returns the positions to which control goes directly, or -1.
-func (b *Body) successors(i int32) [2]int32 {
-	next, in := [2]int32{-1, -1}, &b.Insts[i]
-	if in.Flow.Continues() && int(i)+1 < len(b.Insts) && b.Insts[i+1].Addr == in.Next() {
-		next[0] = i + 1
-	}
-	if in.Flow.IsDirect() {
-		if j, ok := b.Find(in.Target); ok {
-			next[1] = int32(j)
-		}
-	}
-	return next
-}
-
-// ordered returns the reverse of the order in which a depth-first search finishes.
-func (b *Body) ordered() *order {
-	if b.order != nil {
-		return b.order
-	}
-	o := &order{number: make([]int32, len(b.Insts))}
-	b.order = o
-	entry, ok := b.Find(b.Entry)
-	if !ok {
-		return o
-	}
-	seen := make([]bool, len(b.Insts))
-	seen[entry] = true
-	for path := []int32{int32(entry)}; len(path) > 0; {
-		at := path[len(path)-1]
-		next := b.successors(at)
-		if k := slices.IndexFunc(next[:], func(j int32) bool { return j >= 0 && !seen[j] }); k >= 0 {
-			seen[next[k]], path = true, append(path, next[k])
-		} else {
-			o.insts, path = append(o.insts, at), path[:len(path)-1]
-		}
-	}
-	slices.Reverse(o.insts)
-	for n, i := range o.insts {
-		o.number[i] = int32(n) + 1
-	}
-	return o
-}
-
 // Detached returns where control enters the code in ranges, if none of that code
 // is on a path with any of the starts within one turn of a loop. It returns
 // nothing in doubt: where indirect jumps or the unwinder may join them.

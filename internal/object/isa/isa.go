@@ -24,6 +24,8 @@ type decoding interface {
 	Effect(in Inst) Effect
 	// Operation is equal for instructions that differ only in their operands.
 	Operation(in Inst) uint16
+	// IsPacked reports whether an instruction works on several numbers at once.
+	IsPacked(in Inst) bool
 	// review corrects what only a function's instructions together can show.
 	review(insts []Inst) []Inst
 	// JumpOperand decodes the operand of an indirect jump.

@@ -23,6 +23,22 @@ func Taking(jumps []Inst) (edges []Edge) {
 	return edges
 }
 
+// LoopAround returns the positions in Insts of the smallest loop around an
+// address, from its head on, or nil. It may include code by which the loop is left.
+func (b *Body) LoopAround(a addr.Linked) (loop []int32) {
+	i, ok := b.Find(a)
+	if !ok {
+		return nil
+	}
+	o := b.ordered()
+	for _, l := range o.loops {
+		if l[0] <= o.number[i] && o.number[i] <= l[1] && (loop == nil || int(l[1]-l[0]) < len(loop)) {
+			loop = o.insts[l[0]-1 : l[1]]
+		}
+	}
+	return loop
+}
+
 // LoopEdges returns the ways by which control comes back to start without having
 // left ranges, by address. It leaves out the return from a call, which a probe cannot watch.
 func (b *Body) LoopEdges(start addr.Linked, ranges []addr.Range) (edges []Edge) {

@@ -363,6 +363,7 @@ func (e *Evaluator) Part(o varloc.Object, m types.Member) varloc.Object {
 // count returns the length of an array, or nil.
 func (e *Evaluator) count(t *types.Type) *plan.Expr {
 	n := e.Frame.ArrayLength(t)
+	e.readsLocals = e.readsLocals || t.Bound.Valid()
 	if e.exit != nil && n != nil {
 		return plan.AtEntry(n)
 	}

@@ -28,6 +28,7 @@ type Context struct {
 	printer Printer
 	words   map[*types.Def]*plan.Words
 	fields  map[*types.Def][]field
+	shapes  map[shapeKey]sharedShape
 	scans   int // that were made
 }
 
@@ -37,7 +38,10 @@ func NewContext(p *spec.Probe, limits Limits, library Printer) *Context {
 		limits = DefaultLimits
 	}
 	limits.Str = min(limits.Str, plan.MaxString)
-	return &Context{p, limits, library, map[*types.Def]*plan.Words{}, map[*types.Def][]field{}, 0}
+	return &Context{
+		probe: p, limits: limits, printer: library,
+		words: map[*types.Def]*plan.Words{}, fields: map[*types.Def][]field{}, shapes: map[shapeKey]sharedShape{},
+	}
 }
 
 // Evaluator turns expressions into objects, and objects into shapes.
@@ -49,6 +53,8 @@ type Evaluator struct {
 	exit *varloc.Exit
 	// Spent counts the numbers and strings in the shapes that were made.
 	Spent int
+	// readsLocals says that an array's length was taken from a variable of the function.
+	readsLocals bool
 	// underExit is set inside @exit.
 	underExit bool
 	// made has the views of what is no object of the program, such as a slice, each under a type of its own.

@@ -163,8 +163,7 @@ func (e *Evaluator) chars(at varloc.Location, length *plan.Expr) plan.Shape {
 	return chars
 }
 
-// Shape shows an object as its type asks.
-func (e *Evaluator) Shape(o varloc.Object, room Budget) plan.Shape {
+func (e *Evaluator) newShape(o varloc.Object, room Budget) plan.Shape {
 	if room.nesting > maxNesting {
 		return plan.Missing{Reason: plan.TooLarge}
 	}

@@ -142,6 +142,13 @@ func (p *Planner) Unknown() error {
 	return p.probe.Errorf(first.At, "%s", first.Explain())
 }
 
+// Merge takes over what another planner of the probe has tried, for [Planner.Unknown].
+func (p *Planner) Merge(other *Planner) {
+	for expr, f := range other.faults {
+		p.record(expr, f)
+	}
+}
+
 // record notes the outcome of trying an expression. Of several faults, the one
 // that got furthest into it is kept.
 func (p *Planner) record(expr spec.Span, f *eval.Error) {

@@ -6,8 +6,16 @@ import "strings"
 
 // withoutGenerics drops the arguments of templates and generics, at every level.
 func withoutGenerics(name string) string {
+	if !strings.Contains(name, "<") && !strings.Contains(name, "[") {
+		return strings.TrimSpace(name)
+	}
 	var out strings.Builder
+	out.Grow(len(name))
 	for i := 0; i < len(name); i++ {
+		if c := name[i]; c != 'o' && c != '<' && c != '[' && c != ':' {
+			out.WriteByte(c)
+			continue
+		}
 		if n := operatorLength(name[i:]); n > 0 {
 			out.WriteString(name[i : i+n])
 			i += n - 1

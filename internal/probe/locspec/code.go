@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
-	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/isa"
@@ -14,7 +13,7 @@ import (
 
 // maxBodies bounds the decoded functions that are kept. Places are visited by
 // address, so an old one is rarely wanted again.
-const maxBodies = 256
+const maxBodies = 64
 
 // BodyAt decodes the function that holds an address, or returns nil if nothing
 // says where that function starts.
@@ -109,13 +108,6 @@ func (f *Finder) isCode(s *elffile.Symbol) bool {
 	return (s.IsFunc() || s.Type == 0) && f.Module.ELF().IsCode(s.Addr)
 }
 
-func (f *Finder) callFrames() *cfi.Table {
-	if f.frames == nil {
-		f.frames = cfi.New(f.Module.ELF(), f.Module.DebugELF())
-	}
-	return f.frames
-}
-
 // HasFrame reports whether the function is known to have moved the stack pointer
 // at a, so that a jump there cannot be a tail call.
 func (f *Finder) HasFrame(a addr.Linked) bool {
@@ -133,6 +125,15 @@ func (f *Finder) scopesAt(a addr.Linked) []debuginfo.DIE {
 		return d.Scopes(a)
 	}
 	return nil
+}
+
+// innermostAt returns the function or inlined copy whose own code is at an address.
+func (f *Finder) innermostAt(a addr.Linked) debuginfo.DIE {
+	scopes := f.scopesAt(a)
+	if i := slices.IndexFunc(scopes, isFunction); i >= 0 {
+		return scopes[i]
+	}
+	return debuginfo.DIE{}
 }
 
 func (f *Finder) subprogramAt(a addr.Linked) debuginfo.DIE {

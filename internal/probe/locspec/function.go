@@ -26,6 +26,8 @@ type instance struct {
 	entry   addr.Linked
 	die     debuginfo.DIE // zero without debug information
 	decl    debuginfo.Position
+	// complete says that the other sources have nothing to add.
+	complete bool
 
 	// For an inlined copy.
 	ranges []addr.Range
@@ -40,11 +42,13 @@ func (f *Finder) findEntries(found *Found, p *spec.Probe) error {
 	if p.Location.Glob && slices.ContainsFunc(copies, func(c instance) bool { return !f.isWrapper(c) }) {
 		copies = slices.DeleteFunc(copies, f.isWrapper)
 	}
-	var inlined []instance
 	var shared []string
+	found.Places = make([]Place, 0, len(copies))
 	for _, c := range copies {
 		if c.form == Inlined {
-			inlined = append(inlined, c)
+			if p.Return { // It has none, so it does not matter where it starts.
+				found.Places = append(found.Places, f.inlinedPlace(c, c.entry, 0, nil))
+			}
 			continue
 		}
 		at := f.entryPlace(c)
@@ -62,7 +66,9 @@ func (f *Finder) findEntries(found *Found, p *spec.Probe) error {
 		found.Notes = append(found.Notes, fmt.Sprintf("%d of the matches, such as %s, share their code with other functions "+
 			"(aliases, or folded by the linker), whose calls are shown under their names", len(shared), shared[0]))
 	}
-	found.Places = append(found.Places, f.inlinedPlaces(inlined, all)...)
+	if inlined := slices.DeleteFunc(copies, func(c instance) bool { return c.form != Inlined }); !p.Return && len(inlined) > 0 {
+		found.Places = append(found.Places, f.inlinedPlaces(inlined, all)...)
+	}
 	return nil
 }
 
@@ -88,10 +94,19 @@ func (f *Finder) EntryAt(a addr.Linked, name string, p *spec.Probe) Place {
 
 // matches returns every copy of the functions that fit a name at all.
 func (f *Finder) matches(m *matcher) []instance {
-	if f.Module.DWARF() != nil {
-		return f.merge(append(f.fromDWARF(m), f.fromSymbols(m)...))
+	if found := f.fromGoNames(m); len(found) > 0 {
+		return f.merge(found)
 	}
-	return f.merge(append(f.fromGoTable(m), f.fromSymbols(m)...))
+	if f.Module.DWARF() != nil {
+		return f.merge(append(fromDWARF(m, f.candidates(m)), f.fromSymbols(m)...))
+	}
+	var all []instance
+	if t := f.Module.GoTable(); t != nil {
+		for fn := range t.Funcs() {
+			all = f.appendFromGoTable(all, m, fn)
+		}
+	}
+	return f.merge(append(all, f.fromSymbols(m)...))
 }
 
 // instances returns every copy of the functions that best fit a location.
@@ -156,8 +171,8 @@ func symbolHint(m *matcher) string {
 	return strings.TrimPrefix(m.base, "~")
 }
 
-func (f *Finder) fromDWARF(m *matcher) []instance {
-	var all []instance
+func fromDWARF(m *matcher, candidates []debuginfo.DIE) []instance {
+	all := make([]instance, 0, len(candidates))
 	type named struct {
 		name string
 		fit  fit
@@ -168,7 +183,7 @@ func (f *Finder) fromDWARF(m *matcher) []instance {
 		symbol string
 	}
 	known := map[variant]named{}
-	for _, die := range f.candidates(m) {
+	for _, die := range candidates {
 		key := variant{die.Origin(), die.LinkageName()}
 		n, ok := known[key]
 		if !ok {
@@ -209,38 +224,6 @@ func (f *Finder) candidates(m *matcher) []debuginfo.DIE {
 	return d.Instances(m.base)
 }
 
-// fromGoTable finds functions and inlined copies in a stripped Go program.
-func (f *Finder) fromGoTable(m *matcher) []instance {
-	t := f.Module.GoTable()
-	if t == nil {
-		return nil
-	}
-	var all []instance
-	for fn := range t.Funcs() {
-		if fit := m.fit(fn.Name, "", debuginfo.DIE{}); fit != noFit && fn.File != "" {
-			all = append(all, instance{name: fn.Name, fit: fit, entry: fn.Entry, decl: debuginfo.Position{File: fn.File, Line: fn.StartLine}})
-		}
-		inlines := t.Inlines(fn)
-		for _, in := range inlines {
-			c := instance{name: in.Name, fit: m.fit(in.Name, "", debuginfo.DIE{}), form: Inlined, ranges: in.Ranges, caller: fn.Name}
-			if c.fit == noFit || len(in.Ranges) == 0 {
-				continue
-			}
-			c.entry, c.call, c.decl.Line = in.Ranges[0].Start, debuginfo.Position{File: in.CallFile, Line: in.CallLine}, in.StartLine
-			if in.Parent >= 0 {
-				c.caller = inlines[in.Parent].Name
-			}
-			for _, frame := range t.Frames(nil, c.entry) {
-				if frame.Func == in.Name {
-					c.decl.File = frame.File
-				}
-			}
-			all = append(all, c)
-		}
-	}
-	return all
-}
-
 // merge leaves one instance for each copy. Several sources, aliases, or units
 // that share a template's code may each have listed it.
 func (f *Finder) merge(all []instance) []instance {
@@ -250,8 +233,7 @@ func (f *Finder) merge(all []instance) []instance {
 		call  debuginfo.Position
 		name  string // of an inlined copy
 	}
-	seen := map[key]int{}
-	var merged []instance
+	seen, merged := make(map[key]int, len(all)), all[:0]
 	for _, c := range all {
 		k := key{entry: c.entry}
 		if c.form == Inlined {
@@ -269,7 +251,7 @@ func (f *Finder) merge(all []instance) []instance {
 		}
 	}
 	for i := range merged {
-		if merged[i].form == Entry {
+		if merged[i].form == Entry && !merged[i].complete {
 			f.describe(&merged[i])
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/bulk"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 )
@@ -14,33 +15,49 @@ import (
 // inlinedPlaces finds where each of the inlined copies starts. all also has the
 // copies that are not to be probed.
 func (f *Finder) inlinedPlaces(copies, all []instance) []Place {
-	slices.SortStableFunc(copies, func(a, b instance) int { return cmp.Compare(a.entry, b.entry) })
-	known := map[start]bool{}
+	bulk.Sort(copies, func(a, b *instance) int { return cmp.Compare(a.entry, b.entry) })
+	known := make(map[start]bool, len(all))
 	for _, c := range all {
 		known[start{c.entry, c.decl}] = true
 	}
-	var places []Place
+	var byCaller [][]instance
 	for len(copies) > 0 {
-		body := f.BodyAt(copies[0].entry)
+		_, ranges := f.extent(copies[0].entry)
 		n := 1
-		for body != nil && n < len(copies) && body.Contains(copies[n].entry) {
+		for n < len(copies) && covers(ranges, copies[n].entry) {
 			n++
 		}
-		first := len(places)
-		for _, c := range copies[:n] {
-			if isSharedEnd(c, copies[:n], body) {
-				continue
+		byCaller, copies = append(byCaller, copies[:n]), copies[n:]
+	}
+	return slices.Concat(bulk.Map(byCaller, 16, func() func([][]instance) []Place {
+		f := f.Fork()
+		return func(batch [][]instance) (places []Place) {
+			for _, copies := range batch {
+				places = append(places, f.placesInCaller(copies, known)...)
 			}
+			return places
+		}
+	})...)
+}
+
+func covers(ranges []addr.Range, a addr.Linked) bool {
+	return slices.ContainsFunc(ranges, func(r addr.Range) bool { return r.Contains(a) })
+}
+
+func (f *Finder) placesInCaller(copies []instance, known map[start]bool) []Place {
+	body, places := f.BodyAt(copies[0].entry), make([]Place, 0, len(copies))
+	for _, c := range copies {
+		if !isSharedEnd(c, copies, body) {
 			for _, pc := range f.startsOf(c, body) {
 				places = append(places, f.inlinedPlace(c, pc, c.die.EntryView(), body))
 			}
 		}
-		if body != nil {
-			places = append(places, f.markedDuplicates(copies[:n], body, known)...)
-			places = append(places, f.unmarkedDuplicates(copies[:n], body, places[first:])...)
-		}
-		copies = copies[n:]
 	}
+	if body != nil {
+		places = append(places, f.markedDuplicates(copies, body, known)...)
+		places = append(places, f.unmarkedDuplicates(copies, body, places)...)
+	}
+	markSeveralStarts(places)
 	return places
 }
 
@@ -51,7 +68,8 @@ type start struct {
 }
 
 func (f *Finder) inlinedPlace(c instance, pc addr.Linked, view uint64, body *isa.Body) Place {
-	at := Place{Form: Inlined, Symbol: strings.Clone(c.die.LinkageName())}
+	at := Place{Form: Inlined, Symbol: strings.Clone(c.die.LinkageName()), code: c.ranges}
+	at.guessed = c.call.Column == 0 && c.die.Valid() && isDuplicating(c.die)
 	at.PC, at.View, at.Function = pc, view, c.die
 	s := &at.Schema
 	s.Function, s.File, s.Line = c.name, strings.Clone(c.decl.File), c.decl.Line
@@ -96,12 +114,13 @@ func (f *Finder) markedDuplicates(copies []instance, body *isa.Body, known map[s
 		}
 	}
 	var places []Place
+	added := map[start]bool{}
 	for _, row := range rows {
 		candidates, here := byDecl[position(row)], start{row.Addr, position(row)}
-		if len(candidates) == 0 || known[here] {
+		if len(candidates) == 0 || known[here] || added[here] {
 			continue
 		}
-		known[here] = true
+		added[here] = true
 		i := slices.IndexFunc(candidates, func(c instance) bool { return c.die.Contains(row.Addr) })
 		at := f.inlinedPlace(candidates[max(i, 0)], row.Addr, row.View, body)
 		if i < 0 && len(candidates) > 1 { // Whose start it is, and so where its values are, is unknown.

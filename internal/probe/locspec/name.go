@@ -101,6 +101,8 @@ func (m *matcher) fit(qualified, symbol string, die debuginfo.DIE) fit {
 		return noFit
 	case !die.Valid() && !strings.Contains(qualified, m.word):
 		return noFit
+	case m.location.Glob && m.location.Matches(qualified):
+		return wholeFit
 	case m.location.Glob:
 		return m.globFit(spellings(qualified, die))
 	case isGoName(qualified):

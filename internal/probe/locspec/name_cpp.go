@@ -107,13 +107,15 @@ var standardNames = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`std::basic_(\w+)<char>`)
 })
 
+var hiddenParts = strings.NewReplacer("::__cxx11::", "::", "::__1::", "::", ", alloc::alloc::Global>", ">")
+
 // withoutDefaults writes the standard library's types as the source does:
 // std::string, and std::vector<int> with no allocator.
 func withoutDefaults(t string) string {
 	if !strings.Contains(t, "<") {
 		return t
 	}
-	t = strings.NewReplacer("::__cxx11::", "::", "::__1::", "::", ", alloc::alloc::Global>", ">").Replace(t)
+	t = hiddenParts.Replace(t)
 	var out strings.Builder
 	for i := 0; i < len(t); i++ {
 		if rest, ok := strings.CutPrefix(t[i:], ", std::"); ok {

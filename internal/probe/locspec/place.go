@@ -11,10 +11,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/bulk"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/isa"
@@ -50,6 +50,10 @@ type Place struct {
 	Semaphore addr.Linked
 	// Repeats are the ways to PC that do not start a new call or execution.
 	Repeats []isa.Edge
+
+	code []addr.Range // of an inlined copy or a line
+	// guessed says that this is one of several starts, or of a copy that stands for several calls.
+	guessed bool
 }
 
 // Found is the answer for one location.
@@ -62,10 +66,12 @@ type Found struct {
 type Finder struct {
 	Module *module.Module
 	Text   *isa.Text
-	frames *cfi.Table
-	bodies map[addr.Linked]*isa.Body
+	// NamesOnly says that no values will be read, so that Go's debug information is not needed.
+	NamesOnly bool
 
-	fragments func() map[string][]addr.Range
+	bodies     map[addr.Linked]*isa.Body
+	callFrames func() *cfi.Table
+	fragments  func() map[string][]addr.Range
 }
 
 // NewFinder fails if the module's code is of a kind that cannot be probed.
@@ -82,7 +88,15 @@ func NewFinder(m *module.Module) (*Finder, error) {
 	code.Relocated = bin.RelocatesCode()
 	f := &Finder{Module: m, Text: code, bodies: map[addr.Linked]*isa.Body{}}
 	f.fragments = sync.OnceValue(f.findFragments)
+	f.callFrames = sync.OnceValue(func() *cfi.Table { return cfi.New(bin, m.DebugELF()) })
 	return f, nil
+}
+
+// Fork returns a finder for another goroutine.
+func (f *Finder) Fork() *Finder {
+	fork := *f
+	fork.bodies = map[addr.Linked]*isa.Body{}
+	return &fork
 }
 
 // Find returns the places of a probe's location, at least one.
@@ -107,7 +121,7 @@ func (f *Finder) Find(p *spec.Probe) (*Found, error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(found.Places, func(a, b Place) int { return cmp.Or(cmp.Compare(a.PC, b.PC), cmp.Compare(a.View, b.View)) })
+	bulk.Sort(found.Places, func(a, b *Place) int { return cmp.Or(cmp.Compare(a.PC, b.PC), cmp.Compare(a.View, b.View)) })
 	for i := range found.Places {
 		f.finish(&found.Places[i], p)
 	}

@@ -19,7 +19,7 @@ func (f *Finder) startsOf(c instance, body *isa.Body) []addr.Linked {
 	if len(c.ranges) > 1 || !runsInto(body, c.entry) {
 		reached := firstOnEachPath(body, func(a addr.Linked) bool {
 			// LLVM may give anyone's line to a jump that only stitches blocks together.
-			return slices.ContainsFunc(c.ranges, func(r addr.Range) bool { return r.Contains(a) }) && (!rearranged || f.Text.At(a).Flow != isa.Jump)
+			return covers(c.ranges, a) && (!rearranged || f.Text.At(a).Flow != isa.Jump)
 		})
 		if len(reached) > 0 {
 			starts[0] = reached[0]
@@ -114,15 +114,8 @@ func (f *Finder) looksAlike(a, b addr.Linked) bool {
 // standsAlike tells a duplicate of a copy's start from the copy's second call of
 // one function, and from the test at the end of a loop that it starts with.
 func (f *Finder) standsAlike(c instance, body *isa.Body, start, b addr.Linked) bool {
-	innermost := func(a addr.Linked) debuginfo.DIE {
-		scopes := f.scopesAt(a)
-		if i := slices.IndexFunc(scopes, isFunction); i >= 0 {
-			return scopes[i]
-		}
-		return debuginfo.DIE{}
-	}
 	loops := func(a addr.Linked) bool { return len(body.LoopEdges(a, c.ranges)) > 0 }
-	return loops(start) == loops(b) && innermost(start) == innermost(b)
+	return loops(start) == loops(b) && f.innermostAt(start) == f.innermostAt(b)
 }
 
 // isSharedEnd recognizes code with which several copies of a function end. LLVM

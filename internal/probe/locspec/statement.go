@@ -31,24 +31,15 @@ type declared struct {
 
 func (f *Finder) newFunctionLines(sub debuginfo.DIE) *functionLines {
 	fn := &functionLines{Finder: f, sub: sub, rows: f.rowsIn(sub.Unit(), sub.Ranges())}
-	fn.addCopies(sub, 0)
+	for _, c := range appendCopies(nil, sub, 0) {
+		fn.copies = append(fn.copies, declared{c, c.Decl()})
+	}
 	if sub.Unit().ByGCC() {
 		for i := 1; i < len(fn.rows) && !fn.marked; i++ {
 			fn.marked = fn.rows[i].Addr == fn.rows[i-1].Addr && fn.rows[i-1].IsStmt && !fn.rows[i].IsStmt
 		}
 	}
 	return fn
-}
-
-func (fn *functionLines) addCopies(scope debuginfo.DIE, depth int) {
-	if isFunction(scope) {
-		fn.copies = append(fn.copies, declared{scope, scope.Decl()})
-	}
-	for child := range scope.Children() {
-		if tag := child.Tag(); depth < maxNesting && (tag == dwarf.TagInlinedSubroutine || tag == dwarf.TagLexDwarfBlock) {
-			fn.addCopies(child, depth+1)
-		}
-	}
 }
 
 // owner returns the copy of the function whose source holds a row's line.
@@ -59,11 +50,7 @@ func (fn *functionLines) addCopies(scope debuginfo.DIE, depth int) {
 // declared last before it, among those that touch the address.
 func (fn *functionLines) owner(row debuginfo.Row) debuginfo.DIE {
 	if !fn.marked {
-		scopes := fn.scopesAt(row.Addr)
-		if i := slices.IndexFunc(scopes, isFunction); i >= 0 {
-			return scopes[i]
-		}
-		return fn.sub
+		return cmp.Or(fn.innermostAt(row.Addr), fn.sub)
 	}
 	best, bestScore := fn.sub, [2]int{}
 	for _, c := range fn.copies {
@@ -113,10 +100,36 @@ func (f *Finder) linePlaces(body *isa.Body, file string, line int) []Place {
 		rows = fn.firstPieces(body, rows)
 	}
 	var places []Place
+	code := fn.codeOf(body, file, line)
 	for _, row := range rows {
-		places = append(places, fn.place(body, row))
+		at := fn.place(body, row)
+		at.code = code
+		places = append(places, at)
+	}
+	if !fn.marked {
+		markSeveralStarts(places)
 	}
 	return places
+}
+
+// codeOf returns the code of a line, with that of the calls inlined there.
+func (fn *functionLines) codeOf(body *isa.Body, file string, line int) (code []addr.Range) {
+	for i, row := range fn.rows {
+		for _, r := range body.Ranges {
+			if row.Line == line && row.File == file && r.Contains(row.Addr) {
+				if r.Start = row.Addr; i+1 < len(fn.rows) && fn.rows[i+1].Addr >= r.Start {
+					r.End = min(r.End, fn.rows[i+1].Addr)
+				}
+				code = append(code, r)
+			}
+		}
+	}
+	for _, c := range fn.copies {
+		if call := c.Call(); call.Line == line && call.File == file {
+			code = append(code, c.Ranges()...)
+		}
+	}
+	return code
 }
 
 // markedStarts picks the marks at which the line begins anew. Its leftmost

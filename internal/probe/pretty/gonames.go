@@ -29,7 +29,7 @@ func sourceName(full string) string {
 	if !strings.Contains(full, "/") {
 		return full
 	}
-	return packageFolders().ReplaceAllString(goVersions().ReplaceAllLiteralString(full, "."), "")
+	return withoutFolders(goVersions().ReplaceAllLiteralString(full, "."))
 }
 
 // goNamesLike returns those of some types' full names that a name stands for: itself, if

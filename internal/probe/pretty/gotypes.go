@@ -3,11 +3,8 @@ package pretty
 import (
 	"cmp"
 	"debug/dwarf"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
@@ -35,6 +32,7 @@ type goTypes struct {
 	// converted has, for each interface, the types that the program converts to it.
 	converted map[string][]string
 	ranked    map[string][]string
+	prepared  map[string][]string // those of them whose content is read
 }
 
 type goType struct {
@@ -42,14 +40,29 @@ type goType struct {
 	at  addr.Linked
 }
 
-var packageFolders = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\w.~%-]+/`) })
+// withoutFolders spells a type as %T does.
+func withoutFolders(name string) string {
+	if !strings.Contains(name, "/") {
+		return name
+	}
+	out := make([]byte, 0, len(name))
+	for start, i := 0, 0; i < len(name); i++ {
+		c := name[i]
+		if out = append(out, c); c == '/' && len(out) > start+1 {
+			out = out[:start]
+		} else if c|0x20-'a' >= 26 && c-'0' >= 10 && strings.IndexByte("_.~%-", c) < 0 {
+			start = len(out)
+		}
+	}
+	return string(out)
+}
 
 func (p *Printers) runtimeTypes(f *varloc.File) *goTypes {
 	if p.goTypes != nil {
 		return p.goTypes
 	}
 	known := &goTypes{names: &plan.Words{Names: map[uint64]string{}}, byName: map[string]goType{}, converted: map[string][]string{}, ranked: map[string][]string{}}
-	p.goTypes = known
+	p.goTypes, known.prepared = known, map[string][]string{}
 	section, ok := f.DataSymbol("runtime.types")
 	if !ok {
 		return known
@@ -70,16 +83,15 @@ func (p *Printers) runtimeTypes(f *varloc.File) *goTypes {
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(known.byName)) {
-		t := known.byName[name]
+	for name, t := range known.byName {
 		t.at += base
 		known.byName[name] = t
-		if strings.Contains(name, "/") { // Spell it as %T does.
-			name = packageFolders().ReplaceAllString(name, "")
+		// Types that share a descriptor go by the last of their names.
+		if name = withoutFolders(name); name > known.names.Names[uint64(t.at)] {
+			known.names.Names[uint64(t.at)] = name
 		}
-		known.names.Names[uint64(t.at)] = name
 	}
-	for _, symbol := range f.Module.Symbols() {
+	for _, symbol := range f.Module.SymbolsContaining("go:itab.") {
 		if pair, ok := strings.CutPrefix(symbol.Name, "go:itab."); ok && strings.Contains(pair, ",") {
 			comma := strings.LastIndex(pair, ",")
 			known.converted[pair[comma+1:]] = append(known.converted[pair[comma+1:]], pair[:comma])
@@ -122,6 +134,9 @@ func (g *goTypes) addMethodTables(f *varloc.File, types addr.Linked) {
 
 // likely lists the types that an interface's content is prepared for, the most useful first.
 func (g *goTypes) likely(name string, isEmpty bool) (kept []string) {
+	if kept, ok := g.prepared[name]; ok {
+		return kept
+	}
 	others := 0
 	for _, t := range g.candidates(name, isEmpty) {
 		if !hasText(t) && !isCommon(t) {
@@ -131,6 +146,7 @@ func (g *goTypes) likely(name string, isEmpty bool) (kept []string) {
 		}
 		kept = append(kept, t)
 	}
+	g.prepared[name] = kept
 	return kept
 }
 
@@ -148,15 +164,19 @@ func (g *goTypes) candidates(name string, isEmpty bool) []string {
 		folder, _, _ := strings.Cut(t, "/")
 		return slices.Index([]bool{hasText(t), isOwn(t), isCommon(t), folder != t && strings.Contains(folder, "."), true}, true)
 	}
-	var all []string
-	for t, described := range g.byName {
-		switch {
-		case isEmpty && isOwn(t) && described.die.Tag() != dwarf.TagTypedef && described.die.Tag() != dwarf.TagBaseType,
-			isEmpty && slices.Contains(commonValues, t), name == "error" && hasText(t), slices.Contains(g.converted[name], t):
-			all = append(all, t)
+	all := slices.Clone(g.converted[name])
+	if isEmpty {
+		all = append(all, commonValues...)
+	}
+	if isEmpty || name == "error" {
+		for t, described := range g.byName {
+			if isEmpty && isOwn(t) && described.die.Tag() != dwarf.TagTypedef && described.die.Tag() != dwarf.TagBaseType || name == "error" && hasText(t) {
+				all = append(all, t)
+			}
 		}
 	}
+	all = slices.DeleteFunc(all, func(t string) bool { return !g.byName[t].die.Valid() })
 	slices.SortFunc(all, func(a, b string) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a, b)) })
-	g.ranked[name] = all
-	return all
+	g.ranked[name] = slices.Compact(all)
+	return g.ranked[name]
 }

@@ -15,8 +15,10 @@ import (
 // Catches plans the sites at which the module's run-time code ends an exception,
 // a panic or a longjmp. A module that has none, or cannot be read, gives an empty plan.
 func (r *Resolver) Catches(target plan.Target) *plan.Plan {
-	pl := r.newPlanner(nil, Options{Target: target})
+	catches := new(plan.Plan)
 	_ = r.use(func() error { // Without these sites, unwound calls are only noticed later.
+		pl := r.newPlanner(nil, Options{Target: target})
+		catches = pl.plan
 		for _, s := range r.handlerStarts() {
 			if in := r.finder.Text.At(s.Addr); s.Defined() && s.IsFunc() && pl.refused(in) == "" {
 				catch := plan.Catch{Frame: callPosition(pl.plan.Arch, false).Frame}
@@ -35,7 +37,7 @@ func (r *Resolver) Catches(target plan.Target) *plan.Plan {
 		}
 		return nil
 	})
-	return pl.plan
+	return catches
 }
 
 // handlerStarts returns the functions that a C++ or Rust handler calls first.

@@ -7,18 +7,15 @@
 package resolve
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
-	"github.com/sonde-trace/sonde/internal/probe/fetch"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
@@ -44,6 +41,8 @@ type Options struct {
 	// Stay keeps an entry from moving to a cheaper instruction. PastPrologue reads
 	// the values of unoptimized code from its frame. Both are as perf probe does.
 	Stay, PastPrologue bool
+	// Progress, unless nil, counts the places as they are planned.
+	Progress *Progress
 	// Roles is by the probes' Index.
 	Roles map[int]plan.Role
 	// All are the probes of the run. No entry moves past the site of another, so
@@ -52,6 +51,9 @@ type Options struct {
 	// Only, unless nil, chooses among the places by their addresses.
 	Only func(addr.Linked) bool
 }
+
+// Progress may be read while plans are made.
+type Progress struct{ Done, Total atomic.Int64 }
 
 // Resolver plans probes for one module. It is safe for concurrent use.
 type Resolver struct {
@@ -124,6 +126,20 @@ func (r *Resolver) Places(p *spec.Probe) (places []locspec.Place, err error) {
 	return places, err
 }
 
+// Names is like [Resolver.Places] for a caller that reads no values, and quicker.
+func (r *Resolver) Names(p *spec.Probe) (places []locspec.Place, err error) {
+	err = r.use(func() error {
+		finder := r.finder.Fork()
+		finder.NamesOnly = true
+		found, err := finder.Find(p)
+		if err == nil {
+			places = found.Places
+		}
+		return err
+	})
+	return places, err
+}
+
 // Sources returns the source files or functions that a probe's location names.
 func (r *Resolver) Sources(p *spec.Probe) (sources []locspec.Source, err error) {
 	err = r.use(func() error {
@@ -166,85 +182,4 @@ func (r *Resolver) Implementation(p *spec.Probe, name string, at addr.Linked, o 
 		return err
 	})
 	return result, err
-}
-
-// planner makes the plan of one probe.
-type planner struct {
-	*Resolver
-	probe   *spec.Probe
-	options Options
-	values  *fetch.Planner
-	plan    *plan.Plan
-	notes   map[string]bool
-}
-
-// maxNotes bounds the notes of one probe, which may have thousands of sites.
-const maxNotes = 8
-
-func (r *Resolver) newPlanner(p *spec.Probe, o Options) *planner {
-	o.FastReturns = o.FastReturns && o.Target.HasReturnProbe()
-	if r.checked == nil {
-		r.checked = sync.OnceValue(func() []module.CheckedRange { return r.module.CheckedCode(o.Startup) })
-	}
-	return &planner{
-		Resolver: r, probe: p, options: o, notes: map[string]bool{},
-		values: fetch.NewPlanner(p, r.module, o.Limits, o.Target),
-		plan:   &plan.Plan{Object: r.module.Path(), BuildID: r.module.BuildID(), Arch: r.module.ELF().Arch},
-	}
-}
-
-func (r *Resolver) planFound(p *spec.Probe, found *locspec.Found, o Options) (*plan.Plan, error) {
-	pl := r.newPlanner(p, o)
-	pl.note(found.Notes...)
-	var first error
-	inlined := 0
-	for i := range found.Places {
-		at := &found.Places[i]
-		if o.Only != nil && !o.Only(at.PC) {
-			continue
-		}
-		err := pl.add(at)
-		refused, skippable := errors.AsType[refusal](err)
-		switch {
-		case err == nil:
-			continue
-		case !skippable && !p.Location.Glob:
-			return nil, err
-		case refused == noReturnWhenInlined:
-			inlined++
-		case skippable:
-			err = fmt.Errorf("%s cannot be probed at offset %#x: %w", at.Schema.Name, at.Schema.Offset, err)
-			if !p.Location.Glob {
-				pl.note(err.Error())
-			}
-			fallthrough
-		default:
-			first = cmp.Or(first, err)
-		}
-		pl.plan.Skipped = append(pl.plan.Skipped, plan.Skip{Probe: p.Index, Function: at.Schema.Function, Reason: cmp.Or(string(refused), err.Error())})
-	}
-	switch {
-	case pl.plan.Empty() && first == nil:
-		return nil, onlyInlined(p, found.Places)
-	case pl.plan.Empty():
-		return nil, first
-	case inlined > 0 && !p.Location.Glob:
-		pl.note(fmt.Sprintf("%s is also inlined (%s); those calls have no return to probe and are not shown", p.Location.Name, copies(found.Places)))
-	}
-	if err := pl.values.Unknown(); err != nil {
-		return nil, err
-	}
-	return pl.plan, nil
-}
-
-func (pl *planner) note(notes ...string) {
-	for _, note := range notes {
-		if len(pl.notes) == maxNotes && !pl.notes[note] {
-			note = fmt.Sprintf("there are more notes on %s; --dry-run shows every site", pl.probe.Text)
-		}
-		if len(pl.notes) <= maxNotes && !pl.notes[note] {
-			pl.notes[note] = true
-			pl.plan.Notes = append(pl.plan.Notes, note)
-		}
-	}
 }

@@ -19,6 +19,9 @@ func (pl *planner) add(at *locspec.Place) error {
 	if at.Form == locspec.USDT {
 		return pl.addUSDT(at)
 	}
+	if pl.probe.Return && at.Form == locspec.Inlined {
+		return noReturnWhenInlined
+	}
 	body := pl.finder.BodyAt(at.PC)
 	if body != nil && (at.Form == locspec.Entry || at.Form == locspec.Indirect) && body.Entry != at.PC {
 		body = pl.finder.Decode(at.PC, body.Ranges) // A second entry into a function written in assembly.
@@ -32,6 +35,9 @@ func (pl *planner) add(at *locspec.Place) error {
 		}
 		return refusal("no instruction is known to start there")
 	}
+	if why := pl.finder.Inexact(at, body); why != "" && pl.values.Optimized(at.Point) {
+		pl.inexact[sourceOf(&at.Schema)] = why
+	}
 	returns := at.AtEntry && at.Kind() == event.Call && at.Form != locspec.Inlined
 	switch {
 	case at.Form == locspec.Indirect && pl.probe.Location.Name == "*" && pl.module.DWARF() != nil:
@@ -40,8 +46,6 @@ func (pl *planner) add(at *locspec.Place) error {
 		return pl.addIndirect(at, body)
 	case returns && (pl.probe.Return || pl.options.Durations && !pl.probe.Instant):
 		return pl.addCall(at, body)
-	case pl.probe.Return && at.Form == locspec.Inlined:
-		return noReturnWhenInlined
 	case pl.probe.Return:
 		return pl.probe.Errorf(pl.probe.Location.Span, "only a function has a %%return, and none starts here")
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -36,7 +37,9 @@ func (f *Frame) delayedStores() (all []extent) {
 	if f.callerGoesOn(code) {
 		return []extent{{plan.Const(0), 0, allMemory}}
 	}
-	code = code[:min(len(code), delayedWithin)]
+	if code = code[:min(len(code), delayedWithin)]; !f.mayStoreLate(code) {
+		return nil
+	}
 	for r := range f.Machine.Arch.PC() { // The integer registers are numbered below it.
 		ahead := f.Machine.FollowWithin(code, r)
 		isLate := func(s abi.Store) bool {
@@ -59,6 +62,33 @@ func (f *Frame) delayedStores() (all []extent) {
 		}
 	}
 	return all
+}
+
+// mayStoreLate is a quick test that spares most points the search from each register.
+func (f *Frame) mayStoreLate(code []byte) bool {
+	set, err := isa.For(f.Machine.Arch)
+	own := f.Function.Ranges()
+	for at, jumped := 0, false; err == nil && at < len(code); {
+		in := set.DecodeInst(code[at:], f.PC+addr.Linked(at))
+		switch at += len(in.Bytes); in.Flow {
+		case isa.Undecodable:
+			return jumped && len(code)-at > 16
+		case isa.Call, isa.Return:
+			if !jumped {
+				return false
+			}
+		case isa.Onward:
+			if !f.IsLine && slices.ContainsFunc(own, func(r addr.Range) bool { return r.Contains(in.Next() - 1) }) {
+				continue
+			}
+			if e := set.Effect(in); (!e.Known || e.Store != isa.StoreNone) && f.precedes(in.Next()-1) {
+				return true
+			}
+		case isa.Jump:
+			jumped = true
+		}
+	}
+	return false
 }
 
 // callerGoesOn reports whether an inlined copy starts with a stray instruction,

@@ -179,6 +179,25 @@ func (r *Reader) Spend(bytes int) bool {
 	return true
 }
 
+// Usage is how much of a site's room some expressions take.
+type Usage struct{ reads, bytes int }
+
+// Measure runs build [Reader.Apart]. ample says that the site's limits were far from cutting it short.
+func (r *Reader) Measure(build func()) (u Usage, ample bool) {
+	before := Usage{r.Reads, r.bytes}
+	r.Apart(build)
+	return Usage{r.Reads - before.reads, r.bytes - before.bytes}, r.Afford(Usage{})
+}
+
+// Afford accounts for expressions from another site, if there is ample room for them.
+func (r *Reader) Afford(u Usage) bool {
+	if r.Reads+u.reads > plan.MaxSiteReads/2 || r.bytes+u.bytes > plan.MaxSiteBytes/2 {
+		return false
+	}
+	r.Reads, r.bytes = r.Reads+u.reads, r.bytes+u.bytes
+	return true
+}
+
 // Share returns how many of the bytes wanted to read, so that some of the
 // site's room is left for other values.
 func (r *Reader) Share(wanted int) int { return max(1, min(wanted, (plan.MaxSiteBytes-r.bytes)/2)) }

@@ -1,0 +1,69 @@
+// Package bulk sorts and works through long lists.
+package bulk
+
+import (
+	"cmp"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Sort is a stable sort for large elements, each of which it moves only once.
+func Sort[T any](all []T, compare func(a, b *T) int) {
+	from := make([]int, len(all))
+	for i := range from {
+		from[i] = i
+	}
+	slices.SortFunc(from, func(i, j int) int { return cmp.Or(compare(&all[i], &all[j]), i-j) })
+	for start := range from {
+		displaced, i := all[start], start
+		for from[i] != start {
+			next := from[i]
+			all[i], from[i], i = all[next], i, next
+		}
+		all[i], from[i] = displaced, i
+	}
+}
+
+// Map splits items into batches of a size, and returns what work makes of each, in
+// order. It uses all processors, but at least perWorker batches for each, since
+// each calls newWorker for a function of its own.
+//
+// A mapped file that shrinks faults in whichever goroutine reads it. So a worker's
+// panic is raised again in the caller, who may be ready for it.
+func Map[T, R any](items []T, size int, newWorker func() (work func([]T) R)) []R {
+	results := make([]R, (len(items)+size-1)/size)
+	var next atomic.Int64
+	run := func(work func([]T) R) {
+		for i := int(next.Add(1)) - 1; i < len(results); i = int(next.Add(1)) - 1 {
+			results[i] = work(items[i*size : min((i+1)*size, len(items))])
+		}
+	}
+	count := min(runtime.GOMAXPROCS(0), len(results)/perWorker)
+	if count <= 1 {
+		run(newWorker())
+		return results
+	}
+	var workers sync.WaitGroup
+	var failure atomic.Pointer[any]
+	for range count {
+		work := newWorker()
+		workers.Go(func() {
+			defer func() {
+				if r := recover(); r != nil {
+					failure.Store(&r)
+				}
+			}()
+			debug.SetPanicOnFault(true)
+			run(work)
+		})
+	}
+	if workers.Wait(); failure.Load() != nil {
+		panic(*failure.Load())
+	}
+	return results
+}
+
+const perWorker = 8
