@@ -188,12 +188,12 @@ func main() {
 // A release of Go that sonde cannot read is not to be taken for C.
 func TestUnknownGoRefusesReturns(t *testing.T) {
 	b := newBench(t, "flow.go")
-	b.Build("prog", "go build flow.go")
-	for name, change := range map[string][2]string{
+	b.Build("prog", "go build -ldflags=-compressdwarf=false flow.go")
+	for name, changes := range map[string][]string{
 		"table":     {"\xf1\xff\xff\xff\x00\x00", "\xf9\xff\xff\xff\x00\x00"},
-		"goroutine": {"\x00\x04goid", "\x00\x04gone"},
+		"goroutine": {"\x00\x04goid", "\x00\x04gone", "goid\x00", "gone\x00"}, // in the runtime's types, and in DWARF
 	} {
-		b.Write(name, strings.ReplaceAll(b.read("prog"), change[0], change[1]))
+		b.Write(name, strings.NewReplacer(changes...).Replace(b.read("prog")))
 		b.Must("chmod", "+x", name)
 		b.fails(125, []string{"trace", "--dry-run", "main.wander%return", "--", "./" + name}, "cannot tell this Go program's goroutines apart")
 		b.fails(125, []string{"trace", "--dry-run", "--fast-returns", "main.wander%return", "--", "./" + name}, "Go program")

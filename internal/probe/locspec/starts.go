@@ -28,6 +28,7 @@ func (f *Finder) startsOf(c instance, body *isa.Body) []addr.Linked {
 	if !rearranged {
 		return starts
 	}
+	starts[0] = pastAlignment(body, starts[0], c.ranges)
 	consider := func(a addr.Linked) {
 		if !slices.Contains(starts, a) && f.looksAlike(starts[0], a) && f.standsAlike(c, body, starts[0], a) && !f.resumes(c, body, starts[0], a) {
 			starts = append(starts, a)
@@ -42,6 +43,20 @@ func (f *Finder) startsOf(c instance, body *isa.Body) []addr.Linked {
 		}
 	}
 	return starts
+}
+
+// pastAlignment skips the padding at a copy's start if the caller jumps past it, as
+// it does to a loop that begins with the call.
+func pastAlignment(body *isa.Body, start addr.Linked, own []addr.Range) addr.Linked {
+	i, _ := body.Find(start)
+	for i < len(body.Insts) && body.Insts[i].Padding {
+		i++
+	}
+	if i == len(body.Insts) || !covers(own, body.Insts[i].Addr) ||
+		!slices.ContainsFunc(body.JumpsTo(body.Insts[i].Addr), func(jump isa.Inst) bool { return !covers(own, jump.Addr) }) {
+		return start
+	}
+	return body.Insts[i].Addr
 }
 
 // runsInto reports whether control comes to an address without a jump. If not,
