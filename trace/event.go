@@ -3,6 +3,7 @@ package trace
 import (
 	"bytes"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -133,6 +134,12 @@ func (e Event) Field(name string) (Value, bool) {
 		}
 	}
 	return Value{}, false
+}
+
+// Unverified reports whether the value with a name rests on the compiler's word alone, in
+// optimized code where that may be the value from an earlier or a later statement.
+func (e Event) Unverified(name string) bool {
+	return slices.ContainsFunc(e.place().Fields, func(f event.Field) bool { return f.Name == name && f.Unverified })
 }
 
 // Stack returns the call stack, innermost first, or nil if none was recorded.

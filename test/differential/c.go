@@ -2,6 +2,7 @@ package differential
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 )
 
@@ -23,7 +24,8 @@ HELPER void put_wide(unsigned __int128 n) { if (n > 9) put_wide(n / 10); putchar
 HELPER void keep(const volatile void *p) { kept = p; }
 enum colour { RED, GREEN = 7, BLUE = -2 };
 HELPER void put_colour(enum colour c) { put(c == RED ? "\"RED\"" : c == GREEN ? "\"GREEN\"" : "\"BLUE\""); }
-typedef union { int whole; unsigned short half; } overlay;`
+typedef union { int whole; unsigned short half; } overlay;
+` + unusualInC
 }
 
 // value converts a constant, and may hide it from the optimizer.
@@ -141,7 +143,7 @@ func (c cLanguage) structure(name string, members []*typ) (string, func([]string
 	return name, func(values []string) string { return "(" + name + "){" + strings.Join(values, ", ") + "}" }
 }
 
-func (cLanguage) header(f *function) string {
+func (c cLanguage) header(f *function) string {
 	result, params := "void", each(len(f.params), ", ", func(i int) string { return fmt.Sprintf("%s p%d", f.params[i].name, i) })
 	if len(f.results) > 0 {
 		result = f.results[0].name
@@ -150,6 +152,9 @@ func (cLanguage) header(f *function) string {
 		params = "void"
 	}
 	prefix := [...]string{exported: "HELPER", private: "static HELPER", inlined: "static inline __attribute__((always_inline))"}
+	if c.Unusual && f.linkage == exported && runtime.GOARCH == "amd64" && c.chance(10) {
+		f.linkage, prefix[private] = private, "HELPER __attribute__((ms_abi))"
+	}
 	return fmt.Sprintf("%s %s %s(%s)", prefix[f.linkage], result, f.name, params)
 }
 
@@ -169,6 +174,6 @@ func (cLanguage) maxResults() int { return 1 }
 
 func (cLanguage) caller(name string) string { return "HELPER void " + name + "(void)" }
 
-func (cLanguage) main(callers []string) string {
-	return "int main(void) { " + strings.Join(callers, "(); ") + "(); return 0; }"
+func (cLanguage) main(calls []string) string {
+	return "int main(void) { " + strings.Join(calls, "; ") + "; return 0; }"
 }

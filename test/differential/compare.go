@@ -2,7 +2,7 @@
 // say of their own arguments and results. A value may be missing, but never wrong.
 //
 // Run its test with -v for the share of missing values by reason. After -args,
-// -seed, -seeds and -functions ask for other, more and larger programs, and
+// -seed, -seeds, -functions and -flows ask for other, more and larger programs, and
 // -build for another compiler, as in -build 'clang -g -O3 prog.c'.
 package differential
 
@@ -27,7 +27,20 @@ const leastShown = 0.95
 // record is a line of JSON, from the program or from sonde.
 type record map[string]any
 
-var functionName = regexp.MustCompile(`fn_\d+`)
+func (r record) value(name string) any {
+	values, _ := r["values"].(map[string]any)
+	return values[name]
+}
+
+func (r record) isUnverified(name string) bool {
+	names, _ := r["unverified"].([]any)
+	return slices.Contains(names, any(name))
+}
+
+var functionName = regexp.MustCompile(`(fn|flow)_\d+`)
+
+// closureName matches what Go makes of a range's body and of a deferred call.
+var closureName = regexp.MustCompile(`-range|\.deferwrap`)
 
 // byFunction groups records by their function, after their kind if they have one.
 func byFunction(all []record) map[string][]record {
@@ -35,7 +48,9 @@ func byFunction(all []record) map[string][]record {
 	for _, r := range all {
 		kind, _ := r["kind"].(string)
 		name, _ := r["function"].(string)
-		groups[kind+functionName.FindString(name)] = append(groups[kind+functionName.FindString(name)], r)
+		if key := kind + functionName.FindString(name); !closureName.MatchString(name) {
+			groups[key] = append(groups[key], r)
+		}
 	}
 	return groups
 }
@@ -53,8 +68,9 @@ func NewComparison(t *testing.T) *Comparison { return &Comparison{t: t, tallies:
 
 // tally counts values, and those that lack any part by the first reason.
 type tally struct {
-	total   int
-	missing map[string]int
+	// doubted counts the unverified values that were indeed not right.
+	total, unverified, doubted int
+	missing                    map[string]int
 }
 
 const promised = "calls: used, not float, exported"
@@ -63,6 +79,9 @@ const promised = "calls: used, not float, exported"
 func (c *Comparison) Check(p *Program, printed, traced string) {
 	c.checking = fmt.Sprint("seed ", p.seed)
 	truth, events := byFunction(testprog.JSONLines[record](c.t, printed)), byFunction(testprog.JSONLines[record](c.t, traced))
+	for _, f := range p.flows {
+		c.checkFlow(f, truth[f.name], slices.Concat(events["call"+f.name], events["line"+f.name]))
+	}
 	for _, f := range p.functions {
 		for _, kind := range []string{"call", "return", "line"} {
 			got, want := events[kind+f.name], truth[f.name]
@@ -88,6 +107,9 @@ func (c *Comparison) event(f *function, kind string, got, want record) {
 		if kind == "call" && p.float && p.use != ignored && f.linkage == exported {
 			group = "calls: used, float, exported"
 		}
+		if f.rare {
+			group = kind + "s: with an unusual type"
+		}
 		if kind != "line" || p.use != changed {
 			c.value(group, got, name, want[name])
 		}
@@ -110,8 +132,14 @@ func (c *Comparison) value(group string, event record, name string, want any) {
 	}
 	c.tallies[group].total++
 	whole, right := compare(got, want)
-	if !right {
-		c.t.Errorf("%s: %v of %v (%v:%v): %s is wrong\n got %v\nwant %v", c.checking, event["kind"], event["function"], event["file"], event["line"], name, got, want)
+	if event.isUnverified(name) {
+		c.tallies[group].unverified++
+	}
+	if !right && event.isUnverified(name) {
+		c.tallies[group].doubted++
+		c.t.Logf("%s: unverified %s at line %v of %v is off", c.checking, name, event["line"], event["function"])
+	} else if !right {
+		c.wrong("%v of %v (%v:%v): %s is wrong\n got %v\nwant %v", event["kind"], event["function"], event["file"], event["line"], name, got, want)
 	}
 	if whole {
 		return
@@ -128,6 +156,30 @@ func (c *Comparison) value(group string, event record, name string, want any) {
 	c.tallies[group].missing[reason]++
 	if group == promised {
 		c.t.Logf("%s: %s of %v: %s", c.checking, name, event["function"], reason)
+	}
+}
+
+func (c *Comparison) wrong(format string, args ...any) {
+	c.t.Errorf("%s: %s", c.checking, fmt.Sprintf(format, args...))
+}
+
+// Agree fails unless the in-process engine has the events of the kernel's, with all their values.
+func (c *Comparison) Agree(byKernel, inProcess string) {
+	kernel, process := testprog.JSONLines[record](c.t, byKernel), testprog.JSONLines[record](c.t, inProcess)
+	for i := range min(len(kernel), len(process)) {
+		a, b := kernel[i], process[i]
+		values, _ := a["values"].(map[string]any)
+		same := a["kind"] == b["kind"] && a["name"] == b["name"] && a["line"] == b["line"]
+		for name := range values {
+			same = same && (a.value(name) == nil || b.value(name) != nil && a.isUnverified(name) == b.isUnverified(name))
+		}
+		if !same {
+			c.wrong("the engines differ at event %d\n kernel %v\nprocess %v", i, a, b)
+			return
+		}
+	}
+	if len(kernel) != len(process) {
+		c.wrong("the kernel's engine gives %d events, and the in-process one %d", len(kernel), len(process))
 	}
 }
 
@@ -174,12 +226,12 @@ func (c *Comparison) Report() {
 			share := float64(tally.missing[reason]) / float64(tally.total)
 			shown, reasons = shown-share, reasons+fmt.Sprintf("; %.1f%% %s", 100*share, reason)
 		}
-		c.t.Logf("%s: %d values, %.1f%% shown whole%s", group, tally.total, 100*shown, reasons)
+		c.t.Logf("%s: %d values, %.1f%% shown whole, %d unverified of which %d are off%s", group, tally.total, 100*shown, tally.unverified, tally.doubted, reasons)
 		if group == promised && shown < leastShown {
 			c.t.Errorf("only %.1f%% are shown", 100*shown)
 		}
 	}
-	if c.tallies[promised] == nil {
+	if len(c.tallies) == 0 {
 		c.t.Error("no value was compared")
 	}
 }

@@ -16,7 +16,8 @@ func (c cppLanguage) prelude() string {
 #include <string_view>
 #include <vector>
 ` + c.cLanguage.prelude() + `
-template <class T> std::vector<T> &leak(std::initializer_list<T> all) { return *new std::vector<T>(all); }`
+template <class T> std::vector<T> &leak(std::initializer_list<T> all) { return *new std::vector<T>(all); }
+` + unusualInCPP
 }
 
 func (c cppLanguage) leaf() *typ {

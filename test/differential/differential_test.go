@@ -2,9 +2,11 @@ package differential
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sonde-trace/sonde/internal/output/line"
@@ -14,13 +16,18 @@ import (
 	"github.com/sonde-trace/sonde/test/debugger"
 )
 
+const bothEngines = "kernel,process"
+
 var (
+	engines   = flag.String("engines", bothEngines, "the engines to trace with; none for a sonde that has only one")
 	seed      = flag.Uint64("seed", 1, "the seed of the first random program")
 	seeds     = flag.Uint64("seeds", 1, "the number of programs for each build")
-	functions = flag.Int("functions", 40, "the number of functions in each program")
+	functions = flag.Int("functions", 24, "the number of functions in each program")
+	flows     = flag.Int("flows", 4, "the number of functions of loops and branches in each program")
+	unusual   = flag.Bool("unusual", true, "whether to use rare types and conventions")
 	only      = flag.String("build", "", "a command that ends in prog.c, prog.cc, prog.go or prog.rs, to use instead of the usual ones")
 	sonde     = flag.String("sonde", "", "a program to run in place of the sonde built from this source, such as one that starts a virtual machine")
-	keep      = flag.String("keep", "", "a folder to copy each program, its source and its events to")
+	keep      = flag.String("keep", "", "a folder in which to keep each program with its source, and to reuse it from")
 )
 
 var builds = [][2]string{
@@ -51,19 +58,30 @@ var faults = map[string][]uint64{
 	"rustc-O":  {213},
 }
 
-// tracer runs a program with its probes, and returns what it printed and the JSON of the events.
-type tracer func(t *testing.T, dir *testprog.Dir, p *Program) (printed, traced string)
+// tracer runs a program with its probes, and checks the events.
+type tracer func(t *testing.T, c *Comparison, dir *testprog.Dir, p *Program, probes []string)
 
 func TestRandomFunctions(t *testing.T) {
 	testprog.NeedRoot(t)
 	if *sonde == "" {
 		*sonde = testprog.Sonde(t)
 	}
-	compareBuilds(t, builds, faults, func(t *testing.T, dir *testprog.Dir, p *Program) (string, string) {
-		printed := dir.Must(*sonde, slices.Concat([]string{"trace", "--json", "-o", "events"}, p.Probes(), []string{"--", "./prog"})...)
-		traced, err := os.ReadFile(dir.Join("events"))
-		testprog.Check(t, err)
-		return printed, string(traced)
+	compareBuilds(t, builds, faults, func(t *testing.T, c *Comparison, dir *testprog.Dir, p *Program, probes []string) {
+		var traces []string
+		for engine := range strings.SplitSeq(*engines, ",") {
+			command := []string{"trace", "--json", "-o", "events"}
+			if engine != "" {
+				command = append(command, "--engine", engine)
+			}
+			printed := dir.Must(*sonde, slices.Concat(command, probes, []string{"--", "./prog"})...)
+			traced, err := os.ReadFile(dir.Join("events"))
+			testprog.Check(t, err)
+			traces = append(traces, string(traced))
+			c.Check(p, printed, string(traced))
+		}
+		if *engines == bothEngines {
+			c.Agree(traces[0], traces[1])
+		}
 	})
 }
 
@@ -73,14 +91,14 @@ func TestRandomPlans(t *testing.T) {
 	quick := slices.DeleteFunc(slices.Clone(builds), func(build [2]string) bool {
 		return !slices.Contains([]string{"gcc-O2", "clang-O0", "clang-O2", "go"}, build[0])
 	})
-	compareBuilds(t, quick, nil, func(t *testing.T, dir *testprog.Dir, p *Program) (string, string) {
-		events, printed := debugger.Trace(t, dir, resolve.Options{Target: plantarget.InProcess{}}, p.Probes()...)
+	compareBuilds(t, quick, nil, func(t *testing.T, c *Comparison, dir *testprog.Dir, p *Program, probes []string) {
+		events, printed := debugger.Trace(t, dir, resolve.Options{Target: plantarget.InProcess{}}, probes...)
 		var traced []byte
 		var lines line.JSON
 		for i := range events {
 			traced = lines.Append(traced, &events[i])
 		}
-		return printed, string(traced)
+		c.Check(p, printed, string(traced))
 	})
 }
 
@@ -88,29 +106,42 @@ func compareBuilds(t *testing.T, chosen [][2]string, faults map[string][]uint64,
 	if *only != "" {
 		chosen = [][2]string{{"chosen", *only}}
 	}
-	for _, build := range chosen {
-		name, command := build[0], build[1]
+	for _, named := range chosen {
+		name, command := named[0], named[1]
 		t.Run(name, func(t *testing.T) {
 			c, dir := NewComparison(t), testprog.NewDir(t, nil)
-			var all []uint64
+			check := func(seed uint64, mix Mix) {
+				p := Generate(filepath.Ext(command), seed, mix)
+				build(t, dir, p, command)
+				trace(t, c, dir, p, append(p.Probes(), p.FlowProbes(t, dir.Join("prog"))...))
+			}
 			for n := range *seeds {
-				all = append(all, *seed+n)
+				check(*seed+n, Mix{Functions: *functions, Flows: *flows, Unusual: *unusual})
 			}
-			if slices.Equal(all, []uint64{1}) {
-				all = append(all, faults[name]...)
-			}
-			for _, n := range all {
-				p := Generate(filepath.Ext(command), n, *functions)
-				dir.Write(p.File, p.Text())
-				dir.Build("prog", command)
-				printed, traced := trace(t, dir, p)
-				if *keep != "" {
-					dir.Write("events", traced)
-					dir.Must("cp", "prog", "events", p.File, *keep)
+			if *seed == 1 && *seeds == 1 {
+				for _, n := range faults[name] {
+					check(n, Mix{Functions: 40})
 				}
-				c.Check(p, printed, traced)
 			}
 			c.Report()
 		})
 	}
+}
+
+// build makes dir's prog, or takes it from an earlier run that kept it.
+func build(t *testing.T, dir *testprog.Dir, p *Program, command string) {
+	dir.Write(p.File, p.Text())
+	if *keep == "" {
+		dir.Build("prog", command)
+		return
+	}
+	kept := filepath.Join(*keep, fmt.Sprint(p.seed))
+	source, binary := filepath.Join(kept, p.File), filepath.Join(kept, "prog")
+	if text, _ := os.ReadFile(source); string(text) != p.Text() { // There may be none.
+		testprog.Check(t, os.MkdirAll(kept, 0o777))
+		dir.Build(binary, command)
+		testprog.Check(t, os.WriteFile(source, []byte(p.Text()), 0o666))
+	}
+	testprog.Check(t, os.RemoveAll(dir.Join("prog")))
+	testprog.Check(t, os.Symlink(binary, dir.Join("prog")))
 }

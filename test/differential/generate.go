@@ -56,6 +56,8 @@ type function struct {
 	results []*typ
 	// discarded says that no caller uses the result.
 	discarded bool
+	// rare says that it has an unusual type, for which parameters may be missing.
+	rare bool
 	// line is where all the parameters have been printed.
 	line int
 }
@@ -65,6 +67,7 @@ type language interface {
 	prelude() string
 	// leaf returns a random type that is not one of the program's structures.
 	leaf() *typ
+	unusual() *typ
 	// around returns a type that holds or points to another, or nil.
 	around(t *typ) *typ
 	// structure declares a structure, and returns its name and how to write a value.
@@ -73,7 +76,7 @@ type language interface {
 	declare(name string, t *typ, value string) string
 	call(f *function, args []string) string
 	maxResults() int
-	main(callers []string) string
+	main(calls []string) string
 	caller(name string) string
 }
 
@@ -82,19 +85,25 @@ type language interface {
 type Program struct {
 	// File is the name that the source must have.
 	File string
+	Mix
 
 	*rand.Rand
 	language
 	seed      uint64
-	glob      string // matches the functions
+	prefix    string // of the functions' names
 	text      strings.Builder
 	functions []*function
+	flows     []*flow
 	types     int
 	// opaque says that numbers are hidden from the optimizer.
 	opaque bool
+	// rare says that the latest function has an unusual type.
+	rare bool
 }
 
 func (p *Program) write(format string, args ...any) { fmt.Fprintf(&p.text, format+"\n", args...) }
+
+func (p *Program) nextLine() int { return strings.Count(p.text.String(), "\n") + 1 }
 
 func (p *Program) chance(percent int) bool { return p.IntN(100) < percent }
 
@@ -139,6 +148,9 @@ const maxLeaves = 8
 func (p *Program) randomType(depth int) *typ {
 	for {
 		t := p.leaf()
+		if p.Unusual && p.chance(20) {
+			t, p.rare = p.unusual(), true
+		}
 		t.leaves = max(1, t.leaves)
 		if depth < 2 && p.chance(30) {
 			t = p.randomStructure(depth)
@@ -189,7 +201,10 @@ func (p *Program) randomFunction() *function {
 	f := &function{name: fmt.Sprintf("fn_%03d", len(p.functions)), linkage: linkage(p.IntN(5) % 3), discarded: p.chance(20)}
 	for range p.IntN(10) {
 		next := param{typ: p.randomType(0), use: []use{escaped, ignored, changed, printed}[min(3, p.IntN(12))]}
-		if next.use == changed && (!next.integer || f.linkage == inlined) {
+		if p.Unusual && next.integer && p.chance(20) {
+			next.use = changed
+		}
+		if next.use == changed && (!next.integer || f.linkage == inlined && !p.Unusual) {
 			next.use = printed
 		}
 		f.params = append(f.params, next)
@@ -221,7 +236,7 @@ func (p *Program) writeFunction(f *function) {
 			p.write("%s", put(fmt.Sprintf(`,"p%d":`, i))+param.print(fmt.Sprint("p", i)))
 		}
 	}
-	f.line = strings.Count(p.text.String(), "\n") + 1
+	f.line = p.nextLine()
 	p.write("%s", put(`,"in":"`+f.name+`"`))
 	p.opaque = p.chance(85)
 	var names []string
@@ -234,7 +249,7 @@ func (p *Program) writeFunction(f *function) {
 	if len(names) > 0 {
 		p.write("%s", put("]"))
 	}
-	p.write("%s\nreturn %s;\n}", put("}\n"), strings.Join(names, ", "))
+	p.write("%s\n%s\n}", put("}\n"), p.unusualReturn("return "+strings.Join(names, ", ")+";"))
 }
 
 // writeCaller calls a function twice. Some arguments are the same constant both times.
@@ -243,7 +258,7 @@ func (p *Program) writeCaller(f *function) string {
 	p.write("%s {", p.caller(name))
 	fixed := make([]string, len(f.params))
 	for i, param := range f.params {
-		if p.opaque = false; p.chance(10) {
+		if p.opaque = false; p.chance(10) || p.Unusual && param.use == changed && p.chance(50) {
 			fixed[i], f.params[i].fixed = param.literal(), true
 		}
 	}
@@ -260,7 +275,7 @@ func (p *Program) writeCaller(f *function) string {
 			if param.use >= ignored {
 				p.write("%s", put(fmt.Sprintf(`,"p%d":`, i))+param.print(args[i]))
 			}
-			if param.use == ignored && param.pointer { // Or what it points to need not be written.
+			if param.use == ignored && param.pointer && !p.Unusual { // Or what it points to need not be written.
 				p.write("keep(&%s);", args[i])
 			}
 		}
@@ -270,27 +285,42 @@ func (p *Program) writeCaller(f *function) string {
 	return name
 }
 
-// Generate writes a program of count functions, in the language whose files
+// Mix says what a program is made of.
+type Mix struct {
+	Functions, Flows int
+	// Unusual adds rare types, conventions and ways to return, and lets the optimizer
+	// see that an argument is ignored or assigned to.
+	Unusual bool
+}
+
+// Generate writes a program in the language whose files
 // have the extension given: .cc, .go, .rs or else C.
-func Generate(extension string, seed uint64, count int) *Program {
-	p := &Program{File: "prog" + extension, Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, glob: "fn_*"}
+func Generate(extension string, seed uint64, mix Mix) *Program {
+	syntax := flowsInC
+	p := &Program{File: "prog" + extension, Mix: mix, Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed}
 	switch extension {
 	case ".cc":
 		p.language = cppLanguage{cLanguage{p}}
 	case ".go":
-		p.language, p.glob = goLanguage{p}, "main.fn_*"
+		p.language, p.prefix, syntax = goLanguage{p}, "main.", flowsInGo
 	case ".rs":
-		p.language, p.glob = rustLanguage{p}, "prog::fn_*"
+		p.language, p.prefix, syntax = rustLanguage{p}, "prog::", flowsInRust
 	default:
 		p.language = cLanguage{p}
 	}
 	p.write("%s", p.prelude())
 	var callers []string
-	for range count {
+	for range mix.Functions {
+		p.rare = false
 		f := p.randomFunction()
+		f.rare = p.rare
 		p.functions = append(p.functions, f)
 		p.writeFunction(f)
-		callers = append(callers, p.writeCaller(f))
+		callers = append(callers, p.writeCaller(f)+"()")
+	}
+	p.write("%s", syntax.prelude)
+	for range mix.Flows {
+		callers = append(callers, p.writeFlow(syntax))
 	}
 	p.write("%s", p.main(callers))
 	return p
@@ -298,15 +328,6 @@ func Generate(extension string, seed uint64, count int) *Program {
 
 // Text returns the source.
 func (p *Program) Text() string { return p.text.String() }
-
-// Probes returns the probes for each function's entry, its return and a line in it.
-func (p *Program) Probes() []string {
-	probes := []string{p.glob, p.glob + "%return"}
-	for _, f := range p.functions {
-		probes = append(probes, fmt.Sprintf("%s:%d($params)", p.File, f.line))
-	}
-	return probes
-}
 
 // each joins what a function gives for each of n positions.
 func each(n int, separator string, text func(i int) string) string {

@@ -31,7 +31,8 @@ func putDynamic(v any) {
 	default: fmt.Fprintf(out, "%v}", v)
 	}
 }
-func fail(text string) error { return errors.New(text) }`
+func fail(text string) error { return errors.New(text) }
+` + unusualInGo
 }
 
 func (g goLanguage) simple(name, helper string, constant func() string) *typ {
@@ -45,7 +46,7 @@ func (g goLanguage) simple(name, helper string, constant func() string) *typ {
 
 func (g goLanguage) leaf() *typ {
 	quoted := func() string { return fmt.Sprintf("%q", g.word()) }
-	oneOf := func(all ...string) string { return all[g.IntN(len(all))] }
+	oneOf := func(all ...string) string { return oneOf(g.Program, all...) }
 	switch g.IntN(16) {
 	case 0, 1:
 		t := g.simple(oneOf("float32", "float64"), "putValue", g.fraction)
@@ -123,6 +124,6 @@ func (goLanguage) maxResults() int { return 3 }
 
 func (goLanguage) caller(name string) string { return "//go:noinline\nfunc " + name + "()" }
 
-func (goLanguage) main(callers []string) string {
-	return "func main() { " + strings.Join(callers, "(); ") + "(); out.Flush() }"
+func (goLanguage) main(calls []string) string {
+	return "func main() { " + strings.Join(calls, "; ") + "; out.Flush() }"
 }

@@ -16,7 +16,8 @@ func (rustLanguage) prelude() string {
 #[inline(never)] fn keep<T>(p: &T) { black_box(p); }
 fn leak<T>(v: T) -> &'static T { Box::leak(Box::new(v)) }
 #[derive(Clone, Copy)] enum Colour { Red, Green, Blue }
-#[inline(never)] fn put_colour(c: Colour) { put_text(["Red", "Green", "Blue"][c as usize]); }`
+#[inline(never)] fn put_colour(c: Colour) { put_text(["Red", "Green", "Blue"][c as usize]); }
+` + unusualInRust
 }
 
 func (r rustLanguage) simple(name, helper string, constant func() string) *typ {
@@ -29,7 +30,7 @@ func (r rustLanguage) simple(name, helper string, constant func() string) *typ {
 }
 
 func (r rustLanguage) leaf() *typ {
-	oneOf := func(all ...string) string { return all[r.IntN(len(all))] }
+	oneOf := func(all ...string) string { return oneOf(r.Program, all...) }
 	switch r.IntN(16) {
 	case 0, 1:
 		t := r.simple(oneOf("f32", "f64"), "put_value", r.fraction)
@@ -168,6 +169,6 @@ func (rustLanguage) maxResults() int { return 1 }
 
 func (rustLanguage) caller(name string) string { return "#[inline(never)] fn " + name + "()" }
 
-func (rustLanguage) main(callers []string) string {
-	return "fn main() { " + strings.Join(callers, "(); ") + "(); }"
+func (rustLanguage) main(calls []string) string {
+	return "fn main() { " + strings.Join(calls, "; ") + "; }"
 }

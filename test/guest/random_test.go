@@ -35,7 +35,7 @@ func addRandomPrograms(t *testing.T, m *machine) {
 			job := m.newJob(t, "random-"+build[0])
 			var programs []*differential.Program
 			for n := range *seeds {
-				p := differential.Generate(filepath.Ext(build[1]), *seed+n, *functions)
+				p := differential.Generate(filepath.Ext(build[1]), *seed+n, differential.Mix{Functions: *functions})
 				programs = append(programs, p)
 				job.write(p.File, p.Text())
 				job.write(fmt.Sprint("probes", n), strings.Join(p.Probes(), "\n"))

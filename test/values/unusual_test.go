@@ -19,3 +19,14 @@ func TestUnusualTypes(t *testing.T) {
 		})
 	}
 }
+
+// TestOptimizedCode wants each value right, missing or marked where its description is not to be trusted.
+func TestOptimizedCode(t *testing.T) {
+	for script, compiler := range map[string]string{"optimized.gcc.txt": "gcc", "optimized.clang.txt": "clang-19"} {
+		t.Run(compiler, func(t *testing.T) {
+			dir := newDir(t, "optimized.c")
+			dir.Build("prog", compiler+" -g -O2 optimized.c")
+			runScript(t, dir, script)
+		})
+	}
+}

@@ -83,7 +83,7 @@ func parseScript(t *testing.T, name string) []*run {
 }
 
 var (
-	textEvent = regexp.MustCompile(`^\S+ \S+ (?:g\d+ )?check(\d+)(.*?)(?:  [\d.]+[num]?s)?(?:  (?:in|at) .*)?\n$`)
+	textEvent = regexp.MustCompile(`^\S+ \S+ (?:g\d+ )?check(\d+)(.*?)(?:  [\d.]+[num]?s)?(?:  (?:in|at) .*|  <unverified.*)?\n$`)
 	jsonEvent = regexp.MustCompile(`"name":"check(\d+)".*?,("values".*)}\n$`)
 	address   = regexp.MustCompile(`0x[1-9a-e][0-9a-f]{9,11}\b`)
 )
@@ -91,8 +91,10 @@ var (
 // tracer runs ./prog with some flags and probes, and returns a line for each event.
 type tracer func(t *testing.T, dir *testprog.Dir, flags, probes []string) string
 
-func bySonde(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
-	return dir.Must(testprog.Sonde(t), slices.Concat([]string{"trace"}, flags, probes, []string{"--", "./prog"})...)
+func byEngine(engine string) tracer {
+	return func(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
+		return dir.Must(testprog.Sonde(t), slices.Concat([]string{"trace", "--engine", engine}, flags, probes, []string{"--", "./prog"})...)
+	}
 }
 
 func byInterpreter(target plan.Target) tracer {
@@ -121,14 +123,15 @@ func interpret(t *testing.T, target plan.Target, dir *testprog.Dir, flags, probe
 }
 
 // runScript checks the plans in the reference interpreter and then, unless the
-// tests are to be short, all of sonde.
+// tests are to be short, both engines.
 func runScript(t *testing.T, dir *testprog.Dir, name string) {
 	t.Helper()
 	t.Run("interpreter", func(t *testing.T) { runScriptWith(t, byInterpreter(plantarget.Uprobe{}), dir, name) })
 	if !testing.Short() {
-		t.Run("sonde", func(t *testing.T) {
+		t.Run("process", func(t *testing.T) { runScriptWith(t, byEngine("process"), dir, name) })
+		t.Run("kernel", func(t *testing.T) {
 			testprog.NeedRoot(t)
-			runScriptWith(t, bySonde, dir, name)
+			runScriptWith(t, byEngine("kernel"), dir, name)
 		})
 	}
 }
@@ -223,6 +226,9 @@ func TestVectorRegisters(t *testing.T) {
 			dir := newDir(t, "floats.c")
 			dir.Build("prog", command+" -w")
 			runScriptWith(t, byInterpreter(plantarget.InProcess{}), dir, "floats.c.txt")
+			if !testing.Short() {
+				runScriptWith(t, byEngine("process"), dir, "floats.c.txt")
+			}
 		})
 	}
 }

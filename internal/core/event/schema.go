@@ -60,6 +60,9 @@ type Field struct {
 	Class Class
 	// Result marks the function's result, which is shown after the arguments.
 	Result bool
+	// Unverified says that the value rests on the compiler's word alone, in optimized code
+	// where that may be the value from an earlier or a later statement.
+	Unverified bool
 }
 
 // Class is what a format with typed columns can expect of a field's values.

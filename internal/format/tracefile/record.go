@@ -142,7 +142,7 @@ func (e encoder) schema(s *event.Schema) encoder {
 		text(s.Object).text(string(s.BuildID)).uint(uint64(s.Offset)).
 		bits(s.ByAddress, s.Span == event.ThreadSpan, s.Span == event.KeyedSpan, s.Inexact).uint(uint64(len(s.Fields)))
 	for _, f := range s.Fields {
-		e = e.text(f.Name).text(f.Type).uint(uint64(f.Class)).bits(f.Result)
+		e = e.text(f.Name).text(f.Type).uint(uint64(f.Class)).bits(f.Result, f.Unverified)
 	}
 	return e
 }
@@ -156,9 +156,10 @@ func readSchema(c *wire.Cursor, maxFields int) *event.Schema {
 	bits := c.ULEB()
 	s.ByAddress, s.Inexact, s.Span = bits&1 != 0, bits&8 != 0, min(event.SpanKind(bits>>1&3), event.KeyedSpan)
 	for range readCount(c, maxFields) {
-		s.Fields = append(s.Fields, event.Field{
-			Name: readText(c), Type: readText(c), Class: readChoice(c, event.String), Result: c.ULEB()&1 != 0,
-		})
+		f := event.Field{Name: readText(c), Type: readText(c), Class: readChoice(c, event.String)}
+		bits = c.ULEB()
+		f.Result, f.Unverified = bits&1 != 0, bits&2 != 0
+		s.Fields = append(s.Fields, f)
 	}
 	return s
 }

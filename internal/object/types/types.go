@@ -451,6 +451,11 @@ func (t *Type) IsAtomic() bool {
 	return t.spelledWith(func(d debuginfo.DIE) bool { return d.Tag() == dwarf.TagAtomicType })
 }
 
+// IsConst reports whether the type is qualified with const.
+func (t *Type) IsConst() bool {
+	return t.spelledWith(func(d debuginfo.DIE) bool { return d.Tag() == dwarf.TagConstType })
+}
+
 // spelledWith tests the typedefs and qualifiers that lead to the definition, and that itself.
 func (t *Type) spelledWith(test func(debuginfo.DIE) bool) bool {
 	for i, die := 0, t.spelled; i < MaxNesting && die.Valid(); i, die = i+1, die.Type() {

@@ -29,6 +29,7 @@ type table struct {
 	name, function, object, buildID, source, line           *parquet.Column
 	duration, atLeast, atMost, self, depth, period          *parquet.Column
 	keys, values, missingKeys, reasons, truncated, stackCut *parquet.Column
+	unverified                                              *parquet.Column
 	stack                                                   []*parquet.Column
 }
 
@@ -61,7 +62,7 @@ func Parquet(w io.Writer) Writer {
 	}
 	t.keys, t.values = f.Map("values")
 	t.missingKeys, t.reasons = f.Map("missing")
-	t.truncated = f.Names("truncated")
+	t.truncated, t.unverified = f.Names("truncated"), f.Names("unverified")
 	t.stack = f.List("stack",
 		parquet.Field{Name: "function", Type: parquet.Name}, parquet.Field{Name: "file", Type: parquet.Name},
 		parquet.Field{Name: "line", Type: parquet.Int32}, parquet.Field{Name: "object", Type: parquet.Name})
@@ -106,10 +107,12 @@ func (t *table) Finish(c *calls.Call) {
 	s := t.schema(c)
 	t.put(c, c.KindName(), s)
 	data := c.Data
-	for _, name := range s.fields {
+	for i, name := range s.fields {
 		var v value.Value
 		if v, data = value.Next(data); v.Kind != value.Absent {
-			t.putValue(name, v)
+			if t.putValue(name, v); c.Schema.Fields[i].Unverified {
+				t.unverified.Name(name)
+			}
 		}
 	}
 	t.err = t.file.EndRow()

@@ -21,6 +21,8 @@ type JSON struct {
 type jsonSchema struct {
 	members []byte   // name, function, object and so on
 	keys    [][]byte // the quoted name of each field
+	// unverified is that member, unless it would be empty.
+	unverified []byte
 }
 
 func (j *JSON) schema(s *event.Schema) *jsonSchema {
@@ -40,6 +42,12 @@ func (j *JSON) schema(s *event.Schema) *jsonSchema {
 	for _, f := range s.Fields {
 		js.keys = append(js.keys, text.AppendJSON(nil, f.Name))
 		size += len(f.Name) + 32
+		if f.Unverified {
+			js.unverified = text.AppendJSON(append(js.unverified, ','), f.Name)
+		}
+	}
+	if js.unverified != nil {
+		js.unverified = append(append([]byte(`,"unverified":[`), js.unverified[1:]...), ']')
 	}
 	return j.schemas.Put(s, js, size)
 }
@@ -101,19 +109,20 @@ func appendAddress(dst []byte, e *event.Event) []byte {
 	return dst
 }
 
-// AppendValues appends the members "values", "missing" and "truncated", each
+// AppendValues appends the members "values", "missing", "truncated" and "unverified", each
 // after a comma and only if it has content.
 func (j *JSON) AppendValues(dst []byte, s *event.Schema, data []byte) []byte {
 	if len(s.Fields) == 0 {
 		return dst
 	}
 	j.values.Begin(dst)
-	for i, key := range j.schema(s).keys {
+	js := j.schema(s)
+	for i, key := range js.keys {
 		var v value.Value
 		v, data = value.Next(data)
 		dst = j.values.Append(dst, s.Fields[i].Name, key, &v)
 	}
-	return j.values.End(dst)
+	return append(j.values.End(dst), js.unverified...)
 }
 
 // Stack returns the member "stack", after a comma, and "stack_cut" if it

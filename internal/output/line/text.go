@@ -3,6 +3,7 @@ package line
 import (
 	"cmp"
 	"strconv"
+	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -24,7 +25,7 @@ type Text struct {
 type textSchema struct {
 	name    []byte
 	labels  [][]byte // "name=" for each field
-	inlined []byte   // the function that this copy is part of
+	inlined []byte   // the function that this copy is part of, and the mark of unverified values
 	at      []byte   // for a line
 	in      []byte   // for another tool's event
 }
@@ -47,6 +48,15 @@ func (t *Text) schema(s *event.Schema) *textSchema {
 	}
 	if s.InlinedIn != "" {
 		ts.inlined = AppendSource(text.AppendSafe([]byte("  in "), s.InlinedIn), s.CallFile, s.CallLine)
+	}
+	var unverified []string
+	for _, f := range s.Fields {
+		if f.Unverified {
+			unverified = append(unverified, f.Name)
+		}
+	}
+	if unverified != nil {
+		ts.inlined = append(text.AppendSafe(append(ts.inlined, "  <unverified: "...), strings.Join(unverified, ", ")), '>')
 	}
 	if s.File != "" {
 		ts.at = AppendSource([]byte("  at"), s.File, s.Line)

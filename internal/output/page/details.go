@@ -57,6 +57,9 @@ func (d *details) record(c *calls.Call) record {
 			if b = v.AppendText(append(text.AppendSafe(b, f.Name), '\t')); len(b)-start > share {
 				b = append(b[:start], strings.ToValidUTF8(string(b[start:start+share]), "")+"…"...)
 			}
+			if f.Unverified {
+				b = append(b, " <unverified>"...)
+			}
 			b = append(b, '\n')
 		}
 	}

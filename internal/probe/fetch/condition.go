@@ -50,6 +50,10 @@ func (s *site) combine(c *spec.Expr, part func(*spec.Expr) plan.Cond) plan.Cond 
 	}
 	cond, missing, bad := e.Test(c)
 	s.record(c.Span, bad)
+	if s.entry.Unverified > 0 && missing == "" && !s.probe.Location.Glob {
+		s.Notes = append(s.Notes, "the condition tests an unverified value, which in this optimized code may be that of an earlier or later statement")
+	}
+	s.entry.Unverified = 0
 	if missing != "" && !s.probe.Location.Glob {
 		subject := c
 		if c.IsComparison() && e.IsConstant(c.Y, c.X) {

@@ -114,6 +114,7 @@ func (s *site) add(field event.Field, shape plan.Shape, atExit bool) plan.Reason
 	if reason != "" {
 		shape = plan.Missing{Reason: reason}
 	}
+	field.Unverified, s.entry.Unverified = s.entry.Unverified > 0 && reason == "", 0
 	s.Fields = append(s.Fields, field)
 	var early, late plan.Shape = shape, nil
 	if atExit {

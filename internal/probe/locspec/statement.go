@@ -184,6 +184,9 @@ func (fn *functionLines) firstPieces(body *isa.Body, rows []debuginfo.Row) []deb
 		first := firstOnEachPath(body, func(a addr.Linked) bool {
 			return slices.ContainsFunc(pieces, func(r debuginfo.Row) bool { return r.Addr == a })
 		})
+		if fn.sub.Unit().Language() == debuginfo.LangRust {
+			first = fn.withoutPanicPaths(body, pieces, first)
+		}
 		if len(first) == 0 { // The line is in a handler for exceptions.
 			first = []addr.Linked{pieces[0].Addr}
 		}
@@ -194,6 +197,30 @@ func (fn *functionLines) firstPieces(body *isa.Body, rows []debuginfo.Row) []deb
 		}
 	}
 	return starts
+}
+
+// withoutPanicPaths drops the pieces that come first only if a call returns into code
+// which an earlier jump leads to. There rustc puts the panics of its checks.
+func (fn *functionLines) withoutPanicPaths(body *isa.Body, pieces []debuginfo.Row, first []addr.Linked) []addr.Linked {
+	isPanic := func(at addr.Linked) bool {
+		i, _ := body.Find(at)
+		call := body.Insts[i]
+		if call.Flow != isa.Call || !slices.ContainsFunc(body.JumpsTo(call.Next()), func(jump isa.Inst) bool { return jump.Addr < at }) {
+			return false
+		}
+		// It is alone in a block that only a branch leads to.
+		for i > 0 && body.Insts[i-1].Flow == isa.Onward {
+			i--
+		}
+		return i > 0 && !body.Insts[i-1].Flow.Continues()
+	}
+	reached := body.FirstReached(func(at addr.Linked) bool {
+		return isPanic(at) || slices.ContainsFunc(pieces, func(r debuginfo.Row) bool { return r.Addr == at })
+	})
+	if kept := slices.DeleteFunc(slices.Clone(first), func(at addr.Linked) bool { return !slices.Contains(reached, at) }); len(kept) > 0 {
+		return kept
+	}
+	return first
 }
 
 // withJoins corrects LLVM's statement rows for a line. It marks a change of line
@@ -223,6 +250,7 @@ func (fn *functionLines) place(body *isa.Body, row debuginfo.Row) Place {
 	owner := fn.owner(row)
 	at := Place{Form: Line, Symbol: symbol.Name}
 	at.PC, at.View, at.Function, at.IsLine = row.Addr, row.View, owner, true
+	at.Line = row.Line
 	at.AtEntry, at.Clone = row.Addr == body.Entry, changesABI(fn.Module.CloneSuffix(&symbol))
 	at.Scopes = fn.scopesOf(owner, row.Addr)
 	s := &at.Schema

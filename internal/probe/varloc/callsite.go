@@ -127,6 +127,9 @@ func (f *Frame) checkRemoved(v *Variable, described Location) Location {
 	if confirmed {
 		return first
 	}
+	if len(described) > 0 && f.unit.gccRelease > 12 {
+		return Missing(assignedEarly)
+	}
 	return described
 }
 

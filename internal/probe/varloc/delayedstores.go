@@ -126,12 +126,12 @@ func (f *Frame) precedes(pc addr.Linked) bool {
 	return false
 }
 
-// AvoidDelayedStores rewrites a site so that it shows no memory that is about to be written.
+// AvoidDelayedStores rewrites a site so that it shows no memory that has yet to be written.
 func (f *Frame) AvoidDelayedStores(site plan.Site) plan.Site {
 	if f.Reads == 0 {
 		return site
 	}
-	stale := f.delayedStores()
+	stale := append(f.delayedStores(), f.unfilled()...)
 	if len(stale) == 0 {
 		return site
 	}

@@ -57,19 +57,29 @@ func (f *Frame) hasOwnConvention(signature abi.Signature) bool {
 		return false
 	}
 	entry := f.FrameAt(Point{PC: f.start, Function: f.outer, AtEntry: true}, f.probed)
-	takesRCX := false
 	for i, v := range entry.params() {
 		slot := signature.Params[i]
 		if _, disagree := compare(entry.parameter(v, arrivesOnStack(slot)), entry.slot(slot, entry.SP())); disagree && slot.Known {
 			return true
 		}
-		takesRCX = takesRCX || !slot.Known || slices.ContainsFunc(slot.Parts, func(p abi.Part) bool { return p.Reg == addr.RCX })
 	}
-	// There, rcx has the result's address. Other functions read it only to push it,
-	// which makes room, or to save it for va_arg.
-	rcx := abi.Source{Reg: addr.RCX}
-	saved := slices.ContainsFunc(f.prologue().Stores, func(s abi.Store) bool { return s.From == rcx && s.Copied > 0 && s.At < 0 })
-	return !takesRCX && !saved && slices.Contains(f.prologue().Reads, rcx)
+	return f.looksLikeMSABI(signature)
+}
+
+// looksLikeMSABI reports whether the prologue saves a vector register that only that
+// convention preserves, or takes a first argument from where only that one has it.
+func (f *Frame) looksLikeMSABI(signature abi.Signature) bool {
+	if f.Machine.Arch != addr.AMD64 {
+		return false
+	}
+	saves := func(r addr.Reg) bool {
+		return slices.ContainsFunc(f.prologue().Stores, func(s abi.Store) bool { return s.From == abi.Source{Reg: r} && s.Copied > 0 && s.At < 0 })
+	}
+	takesRCX := slices.ContainsFunc(signature.Params, func(slot abi.Slot) bool {
+		return !slot.Known || slices.ContainsFunc(slot.Parts, func(p abi.Part) bool { return p.Reg == addr.RCX })
+	})
+	// Other functions read rcx only to push it, which makes room, or to save it for va_arg.
+	return saves(f.Machine.Vector+8) || !takesRCX && !saves(addr.RCX) && slices.Contains(f.prologue().Reads, abi.Source{Reg: addr.RCX})
 }
 
 func arrivesOnStack(slot abi.Slot) bool {
@@ -156,7 +166,8 @@ func (f *Frame) enterBy(signature abi.Signature) []Location {
 		}
 	}
 	trusted := f.keepsConvention()
-	if f.unit.gcc && conflict < len(params) {
+	undescribed := slices.ContainsFunc(described, func(p Location) bool { return len(p) == 0 })
+	if f.unit.gcc && (conflict < len(params) || undescribed && f.looksLikeMSABI(signature)) {
 		trusted = false
 	}
 	for i, slot := range signature.Params {

@@ -9,12 +9,14 @@ package varloc
 
 import (
 	"debug/dwarf"
+	"slices"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
@@ -40,6 +42,8 @@ type Point struct {
 	Clone bool
 	// IsLine makes $vars the default values, instead of $params.
 	IsLine bool
+	// Line is that of the statement.
+	Line int
 	// IsUSDT makes the Operands the default values, and the meaning of $argN.
 	IsUSDT   bool
 	Operands string
@@ -56,6 +60,8 @@ type File struct {
 	frames  *cfi.Table
 	units   map[*debuginfo.Unit]*unit
 	globals map[globalKey]*Global
+	text    *isa.Text
+	flows   map[addr.Linked]*dataflow
 }
 
 // NewFile prepares to find variables for an engine. It reads nothing yet.
@@ -83,12 +89,15 @@ type unit struct {
 	*debuginfo.Unit // nil without debug information
 	language        debuginfo.Language
 	// gcc is set for that compiler. Any other but Go's is taken to be built on LLVM.
-	gcc bool
+	gcc        bool
+	gccRelease int
 	// marksRewrites says that the compiler marks a function from which it removed
 	// a parameter or the result. LLVM does since release 15.
 	marksRewrites bool
 	// optimized is set if the unit as a whole is known to be.
 	optimized bool
+	// goOptimized is unset for Go that was built with -N.
+	goOptimized bool
 
 	typed *bool
 	// rangeBodies has the Go functions in which a range over a function has a body.
@@ -114,6 +123,10 @@ func (b *File) unitOf(u *debuginfo.Unit) *unit {
 	if found.language == debuginfo.LangRust {
 		found.optimized = rustOptimized(u)
 	}
+	if words := strings.Fields(u.Producer()); found.gcc && len(words) > 2 { // as in "GNU C17 12.2.0"
+		found.gccRelease = u.ProducerVersion(words[1] + " ")
+	}
+	found.goOptimized = !slices.Contains(strings.Fields(u.Producer()), "-N")
 	found.marksRewrites = u.ProducerVersion("clang version ") >= 15 || u.ProducerVersion("rustc version 1.") >= 65
 	return found
 }

@@ -41,6 +41,8 @@ type Frame struct {
 	mentioned  []int64
 	optimizing *bool
 
+	// Unverified counts the variables that were located by the compiler's word alone.
+	Unverified       int
 	Unwritten        int
 	UsesRawRegisters bool
 	UsesLine         bool
@@ -180,6 +182,8 @@ func (f *Frame) inFrame(r addr.Reg) (int64, bool) {
 	switch {
 	case r != f.Machine.Arch.SP():
 		return offset, ok
+	case f.convention() > conventionNoCall: // Its prologue saves other registers.
+		return 0, false
 	case f.unit.gcc || ok:
 		return offset, !f.unit.gcc
 	}

@@ -15,19 +15,22 @@ import (
 // Locate finds a variable at the point.
 func (f *Frame) Locate(v *Variable) Object {
 	o := Object{Type: v.Type}
+	if v.Param && f.mayBeUnfilled(v) {
+		f.Unverified++
+	}
 	switch {
 	case v.fault != "":
 		o.At = Missing(v.fault)
 	case v.Param && !f.inlined() && f.atFirstInstruction():
 		return Object{Type: v.Type, At: f.arrived(v)}
 	case v.Param:
-		o.At = f.followAddress(v, f.parameter(v, false))
+		o.At = f.verify(v, f.followAddress(v, f.parameter(v, false)))
 	case f.isUnset(v):
 		o.At = Missing(plan.NotSetYet)
 	case f.Go && f.AtEntry && v.DIE.Has(attrGoClosureOffset):
 		o.At = f.captured(v)
 	default:
-		o.At = f.locationOf(v.DIE)
+		o.At = f.verify(v, f.locationOf(v.DIE))
 	}
 	if v.Boxed {
 		o.At = InMemory(f.Word(o.At, 0))
@@ -41,9 +44,11 @@ func (f *Frame) arrived(v *Variable) Location {
 		f.entered = f.lang.enter(f)
 	}
 	p := f.entered[v.Index]
-	if f.IsLine && !f.Go { // Statements that need no code may have run.
+	if f.IsLine && f.Go && f.Line > f.Function.Decl().Line+1 {
+		f.Unverified++
+	} else if f.IsLine && !f.Go { // Statements that need no code may have run.
 		if _, everywhere := f.locationHere(v.DIE.Attr(dwarf.AttrLocation)); !everywhere {
-			return f.parameter(v, false)
+			return f.verify(v, f.parameter(v, false))
 		}
 	}
 	if !p.IsWhole(v.Type.Size) && !f.Go && v.Type.Size != 0 && v.DIE.Has(dwarf.AttrLocation) && !f.Optimized() {

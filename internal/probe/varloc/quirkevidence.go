@@ -283,13 +283,19 @@ func isUntouched(since *abi.Prologue, r addr.Reg) bool {
 // that register for other things before and after.
 func (f *Frame) followAddress(v *Variable, described Location) Location {
 	address := described.Address()
-	if f.Machine.Holder == nil || !f.unit.gcc || address == nil || !f.Optimized() {
+	if !f.unit.gcc || address == nil || !f.Optimized() {
 		return described
 	}
 	base, _ := split(address)
 	_, everywhere := f.locationHere(v.DIE.Attr(dwarf.AttrLocation))
 	if !everywhere || base.Op != plan.OpReg || addr.Reg(base.K) == f.Machine.Arch.SP() || addr.Reg(base.K) == f.Machine.Arch.FP() {
 		return described
+	}
+	if f.Machine.Holder == nil { // Only ms_abi passes it so.
+		if defs := f.flowAt(f.start, f.outer).reaching(cell{n: int64(base.K)}, f.PC); f.inlined() || len(defs) == 1 && defs[0].by == 0 && (slices.Contains(f.Machine.Saved, addr.Reg(base.K)) || f.prologue().Called == 0) {
+			return described
+		}
+		return Missing(reusedAddress)
 	}
 	if f.inlined() || !f.keepsConvention() {
 		return Missing(reusedAddress)
