@@ -7,7 +7,6 @@
 package debugger
 
 import (
-	"debug/elf"
 	"fmt"
 	"maps"
 	"os"
@@ -127,10 +126,10 @@ func (s *session) insertBreakpoints(pid int) {
 		if !found {
 			return false
 		}
-		if f.ELF().Type == elf.ET_DYN {
-			_, err := fmt.Sscanf(before[strings.LastIndex(before, "\n")+1:], "%x-", &f.bias)
-			testprog.Check(s.t, err)
-		}
+		var start addr.Runtime
+		_, err := fmt.Sscanf(before[strings.LastIndex(before, "\n")+1:], "%x-", &start)
+		testprog.Check(s.t, err)
+		f.bias, _ = f.ELF().Bias(start, 0, false) // The first mapping has the header.
 		for at := range maps.Keys(f.actions) {
 			s.breakpoints[uint64(at)+f.bias] = &breakpoint{f, f.ELF().At(at)[:len(host.breakpoint)]}
 			s.write(uint64(at)+f.bias, host.breakpoint)

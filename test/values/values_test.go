@@ -195,15 +195,7 @@ func TestExpressions(t *testing.T) {
 			source := command[strings.LastIndex(command, " ")+1:]
 			dir := newDir(t, source)
 			dir.Build("prog", command)
-			t.Run("interpreter", func(t *testing.T) { runScriptWith(t, byInterpreter(plantarget.Uprobe{}), dir, source+".txt") })
-			for _, engine := range []string{"kernel", "process"} {
-				t.Run(engine, func(t *testing.T) {
-					testprog.NeedRoot(t)
-					runScriptWith(t, func(t *testing.T, dir *testprog.Dir, flags, probes []string) string {
-						return bySonde(t, dir, append(flags, "--engine", engine), probes)
-					}, dir, source+".txt")
-				})
-			}
+			runScript(t, dir, source+".txt")
 		})
 	}
 }
