@@ -9,7 +9,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
-// This follows the how-to in docs/record.md.
+// This follows the how-to in docs/servers.md.
 func TestQueriesOfARunningPostgreSQL(t *testing.T) {
 	testprog.NeedRoot(t)
 	d := testprog.NewDir(t, nil)

@@ -67,8 +67,9 @@ func steady(text string) string {
 	return b.String()
 }
 
-// Each page's commands run in order in one folder. Every line that the page
-// shows must be printed, apart from what varies and what "…" stands for.
+// Each page's commands run in order in one folder, and only those with sudo have
+// capabilities. Every line that the page shows must be printed, apart from what
+// varies and what "…" stands for.
 func TestExamples(t *testing.T) {
 	testprog.NeedRoot(t)
 	testprog.NeedFile(t, "/usr/share/doc/libc6-dbg", "libc6-dbg")
@@ -100,7 +101,11 @@ func runExamples(t *testing.T, examples []example) {
 	dir.Must("cp", "-r", filepath.Join(testprog.Root(), "examples"), ".")
 	for _, e := range examples {
 		// The mount namespace keeps perf from leaving tracefs mounted.
-		r := dir.Run("unshare", "-m", "bash", "-c", `exec 2>&1; PATH=$PWD/.bin:$PATH; export PERF_BUILDID_DIR=$PWD/.debug; `+e.command)
+		shell := []string{"-m", "bash"}
+		if !strings.HasPrefix(e.command, "sudo ") {
+			shell = []string{"-m", "setpriv", "--bounding-set=-all", "--inh-caps=-all", "bash"}
+		}
+		r := dir.Run("unshare", append(shell, "-c", `exec 2>&1; PATH=$PWD/.bin:$PATH; export PERF_BUILDID_DIR=$PWD/.debug; `+e.command)...)
 		if refused := len(e.output) > 0 && strings.HasPrefix(e.output[0], "sonde: "); r.Status != 0 && !refused {
 			t.Fatalf("$ %sended with status %d:\n%s", e.command, r.Status, r.Stdout)
 		}
