@@ -207,6 +207,13 @@ func (c *compiler) catch(catch *plan.Catch) {
 	c.start(&plan.Start{Site: catch.Site}, source, func(done label) {
 		c.value(catch.Task)
 		c.cover(catch.Frame)
+		if catch.Deepest != nil {
+			cleared := c.label()
+			deepest := c.value(catch.Deepest)
+			c.key(c.value(catch.Task), c.value(catch.Frame), source, cleared)
+			c.emit(step{kind: StepDelete, flags: DeleteUnwound, a: deepest, other: cleared})
+			c.bind(cleared)
+		}
 		c.write(source, false, done)
 	})
 }

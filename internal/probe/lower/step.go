@@ -130,6 +130,10 @@ const (
 	PieceNoted                 // of a piece only: StepNote made it
 )
 
+// DeleteUnwound is a flag of StepDelete, for an engine whose reader cannot remove
+// keys. It removes all those of the key's task, from frame a up to the key's.
+const DeleteUnwound = 1
+
 // NoteSize is the size of a piece that StepNote makes.
 const NoteSize = 16
 

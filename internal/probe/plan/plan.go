@@ -165,6 +165,8 @@ type Position struct {
 type Catch struct {
 	Site
 	Frame *Expr
+	// Deepest, in Go, is the lowest Frame that one of those calls can have.
+	Deepest *Expr
 }
 
 // Indirect is a GNU indirect function. Only the process knows which

@@ -98,7 +98,7 @@ func (r *Resolver) longjmpEnds() (ends []isa.Inst) {
 // Go 1.22 moved that from the goroutine to the panic, and added startSP.
 func (r *Resolver) goRecovery(target plan.Target) []plan.Catch {
 	for _, values := range []string{"gp._panic.sp:x, gp._panic.startSP", "gp.sigcode0"} {
-		p, _ := spec.Parse("runtime.recovery(gp.goid, gp.stack.hi, " + values + ")") // The text is valid.
+		p, _ := spec.Parse("runtime.recovery(gp.goid, gp.stack.hi, gp.sched.sp:x, " + values + ")") // The text is valid.
 		found, err := r.finder.Find(p)
 		if err != nil {
 			return nil
@@ -110,12 +110,13 @@ func (r *Resolver) goRecovery(target plan.Target) []plan.Catch {
 		site := planned.Hits[0].Site
 		goid, ok1 := site.Fetches[0].(plan.Number)
 		top, ok2 := site.Fetches[1].(plan.Number)
-		resume, ok3 := site.Fetches[2].(plan.Number)
-		if !ok1 || !ok2 || !ok3 {
+		deepest, ok3 := site.Fetches[2].(plan.Number)
+		resume, ok4 := site.Fetches[3].(plan.Number)
+		if !ok1 || !ok2 || !ok3 || !ok4 {
 			return nil
 		}
 		site.Task, site.Fetches = goid.X, nil
-		return []plan.Catch{{Site: site, Frame: plan.Binary(plan.OpSub, resume.X, top.X)}}
+		return []plan.Catch{{Site: site, Frame: plan.Binary(plan.OpSub, resume.X, top.X), Deepest: plan.Binary(plan.OpSub, deepest.X, top.X)}}
 	}
 	return nil
 }

@@ -346,6 +346,8 @@ INLINE void run(struct hit *h, u8 *scratch)
 			break;
 		}
 		case STEP_DELETE: {
+			if (s->flags & DELETE_UNWOUND && !a->bad)
+				remove_unwound(h->key, a->value + s->ak);
 			struct state *state = find_state(h->key);
 			if (state && site->saved > 2)
 				take_rest(h, NULL);

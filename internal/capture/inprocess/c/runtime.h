@@ -240,10 +240,31 @@ void begin_child(struct thread *t);
 
 INLINE struct slot *first_slot(u64 key) { return &wiped.slots[key * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS)]; }
 
+// On arm64 a Go program without C has no thread pointer. The runtime's structure for
+// the thread stands in for it, except while the thread is between two stacks.
+INLINE u64 go_thread(void)
+{
+#if defined(__aarch64__)
+	const struct { u64 low, high, unused[4], thread; } *g;
+	u64 sp;
+	__asm__ volatile("mov %0, x28; mov %1, sp" : "=r"(g), "=r"(sp));
+	u64 stack = (sp - (u64)go_stacks) >> GO_STACK_BITS;
+	if (!g || stack >= GO_STACKS)
+		return 0;
+	sp = ((const u64 *)(go_stacks + ((stack + 1) << GO_STACK_BITS)))[-2]; // The entry code keeps the program's there.
+	return g->low <= sp && sp < g->high ? g->thread : 0;
+#else
+	return 0;
+#endif
+}
+
+// What a thread is known by in the table, or 0.
+INLINE u64 thread_key(void) { return thread_pointer() ?: go_thread(); }
+
 // Returns NULL if there is no room for another thread.
 INLINE struct thread *current_thread(void)
 {
-	u64 pointer = thread_pointer();
+	u64 pointer = thread_key();
 	const struct slot *s = first_slot(pointer);
 	struct thread *t = s->sole;
 	return likely(s->key == pointer && t) ? t : find_thread();

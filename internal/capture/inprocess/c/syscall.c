@@ -147,7 +147,8 @@ static void on_clone(struct call *c)
 		args[0] = c->number == SYS_clone ? c->a : c->number == (u64)SYS_vfork ? CLONE_VM | CLONE_VFORK : 0;
 	u64 flags = args[0], stack = c->number == SYS_clone ? c->b : args[5];
 	kept.nested |= !!(flags & CLONE_NEWPID);
-	if (!t || (flags & CLONE_VM && flags & CLONE_SETTLS && thread_pointer()))
+	bool own_key = thread_pointer() ? flags & CLONE_SETTLS : go_thread() && stack;
+	if (!t || (flags & CLONE_VM && own_key))
 		return;
 	if (flags & CLONE_VM)
 		return share_pointer(t, flags & CLONE_VFORK);

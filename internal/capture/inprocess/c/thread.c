@@ -113,7 +113,7 @@ static struct thread *claim(u32 tid, struct thread *sharer)
 
 RARE struct thread *find_thread(void)
 {
-	u64 pointer = thread_pointer();
+	u64 pointer = thread_key();
 	struct slot *by_pointer = find_slot(pointer);
 	if (by_pointer && by_pointer->sole)
 		return by_pointer->sole;
@@ -171,6 +171,6 @@ void begin_child(struct thread *t)
 	u32 index = t - kept.threads, tid = sys(gettid, 0);
 	wiped.thread_taken[index / 64] = 1ul << index % 64;
 	reset(t);
-	t->by_id = add_slot(id_key(tid), t), t->by_pointer = add_slot(thread_pointer(), t);
+	t->by_id = add_slot(id_key(tid), t), t->by_pointer = add_slot(thread_key(), t);
 	begin_process(t, tid);
 }
