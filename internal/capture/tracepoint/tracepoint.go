@@ -7,7 +7,7 @@
 // They cannot be the same event: the first child to exit would detach the program.
 //
 // A definition belongs to no descriptor, so a guardian process deletes those
-// that a killed sonde leaves.
+// that a killed sonde leaves. See delete.go for why that takes care.
 package tracepoint
 
 import (
@@ -36,9 +36,11 @@ const groupPrefix = "sonde_session_"
 type Group struct {
 	name     string
 	root     *os.File
+	list     *os.File // the definitions, with a shared lock for as long as the group may be in use
+	seal     *os.File // see delete.go
 	guardian *guardian
 
-	mu     sync.Mutex
+	mu     sync.Mutex // held while the seal is open
 	events int
 }
 
@@ -52,14 +54,27 @@ func Available() error {
 }
 
 // NewGroup fails unless uprobes can be inherited.
-func NewGroup() (*Group, error) {
-	root, err := openRoot()
-	if err != nil {
+func NewGroup() (_ *Group, err error) {
+	g := &Group{name: groupPrefix + rand.Text()[:10]}
+	defer func() {
+		if err != nil {
+			g.closeFiles()
+		}
+	}()
+	if g.root, err = openRoot(); err != nil {
 		return nil, err
 	}
-	g := &Group{name: groupPrefix + rand.Text()[:10], root: root}
+	// Truncation would delete everyone's events.
+	if g.list, err = os.OpenFile(g.path(definitions), os.O_WRONLY|os.O_APPEND, 0); err != nil {
+		return nil, err
+	}
+	_ = unix.Flock(int(g.list.Fd()), unix.LOCK_SH) // It only spares others the trouble of trying these events.
+	seal, err := unix.MemfdCreate("sonde-seal", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	g.seal = os.NewFile(uintptr(seal), "seal")
 	if g.guardian, err = startGuardian(g); err != nil {
-		root.Close()
 		return nil, err
 	}
 	return g, nil
@@ -67,8 +82,19 @@ func NewGroup() (*Group, error) {
 
 // Close must follow that of every event.
 func (g *Group) Close() {
-	g.guardian.dismiss()
+	g.guardian.dismiss(g.sweep())
+	g.closeFiles()
+}
+
+func (g *Group) closeFiles() {
 	g.root.Close()
+	g.list.Close()
+	g.seal.Close()
+}
+
+// path names a file in tracefs.
+func (g *Group) path(name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", g.root.Fd(), name)
 }
 
 // openRoot returns a mount of tracefs that nobody else sees.
@@ -143,49 +169,51 @@ type Event struct {
 
 const definitions = "uprobe_events"
 
-// openDefinitions opens for appending: truncation would delete everyone's events.
-func openDefinitions(root *os.File) (int, error) {
-	return unix.Openat(int(root.Fd()), definitions, unix.O_WRONLY|unix.O_APPEND|unix.O_CLOEXEC, 0)
-}
-
 // Define makes an event of probes that all have the same Return. The path must have no spaces.
-func (g *Group) Define(path string, probes []lower.Probe) (_ *Event, err error) {
+func (g *Group) Define(path string, probes []lower.Probe) (*Event, error) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.events++
 	e := &Event{FD: -1, group: g, name: fmt.Sprintf("%s/e%d", g.name, g.events)}
-	g.mu.Unlock()
-	list, err := openDefinitions(g.root)
+	err := g.unsealed(func() error { return e.define(path, probes) })
 	if err != nil {
+		unix.Close(e.FD)
+		g.deleteIfIdle(e.name)
 		return nil, err
 	}
-	defer unix.Close(list)
-	defer func() {
-		if err != nil {
-			e.Close()
-		}
-	}()
-	_ = unix.Flock(list, unix.LOCK_SH) // Until it is open, the event looks abandoned. See sweep.
+	return e, nil
+}
+
+func (e *Event) define(path string, probes []lower.Probe) (err error) {
+	g, kind := e.group, 'p'
+	if probes[0].Return {
+		kind = 'r'
+	}
+	sites := []string{g.sealSite()}
 	for _, p := range probes {
-		line := fmt.Appendf(nil, "p:%s %s:%#x", e.name, path, uint64(p.At))
-		if p.Return {
-			line[0] = 'r'
-		}
+		site := fmt.Sprintf("%s:%#x", path, uint64(p.At))
 		if p.Semaphore != 0 {
-			line = fmt.Appendf(line, "(%#x)", uint64(p.Semaphore))
+			site += fmt.Sprintf("(%#x)", uint64(p.Semaphore))
 		}
-		if _, err := unix.Write(list, append(line, '\n')); err != nil {
-			return nil, fmt.Errorf("defining a uprobe event: %w", err)
+		sites = append(sites, site)
+	}
+	for _, site := range sites {
+		if _, err := fmt.Fprintf(g.list, "%c:%s %s\n", kind, e.name, site); err != nil {
+			return fmt.Errorf("defining a uprobe event: %w", errors.Unwrap(err))
 		}
 	}
-	id, err := os.ReadFile(fmt.Sprintf("/proc/self/fd/%d/events/%s/id", g.root.Fd(), e.name))
+	if e.id, err = g.idOf(e.name); err == nil {
+		e.FD, err = open(unix.PERF_TYPE_TRACEPOINT, e.id, os.Getpid(), -1, 0)
+	}
+	return err
+}
+
+func (g *Group) idOf(name string) (uint64, error) {
+	id, err := os.ReadFile(g.path("events/" + name + "/id"))
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	if e.id, err = strconv.ParseUint(strings.TrimSpace(string(id)), 10, 64); err != nil {
-		return nil, err
-	}
-	e.FD, err = open(unix.PERF_TYPE_TRACEPOINT, e.id, os.Getpid(), -1, 0)
-	return e, err
+	return strconv.ParseUint(strings.TrimSpace(string(id)), 10, 64)
 }
 
 // Place returns a descriptor that keeps the breakpoints in a thread's process,
@@ -209,16 +237,10 @@ func (e *Event) PlaceEverywhere() (int, error) {
 	return open(unix.PERF_TYPE_TRACEPOINT, e.id, -1, 0, 0)
 }
 
-// Close deletes the event, whose other descriptors must be closed.
+// Close deletes the event, unless it is still in use. Then the group's guardian will.
 func (e *Event) Close() {
 	unix.Close(e.FD)
-	if list, err := openDefinitions(e.group.root); err == nil {
-		_ = remove(list, e.name) // The guardian tries again.
-		unix.Close(list)
-	}
-}
-
-func remove(list int, name string) error {
-	_, err := unix.Write(list, []byte("-:"+name+"\n"))
-	return err
+	e.group.mu.Lock()
+	defer e.group.mu.Unlock()
+	e.group.deleteIfIdle(e.name)
 }
