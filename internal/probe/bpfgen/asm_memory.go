@@ -86,7 +86,9 @@ func (a *assembler) readPages() {
 
 	// One call is enough for a string that ends inside a page that is present.
 	a.flag(lower.ReadTerminated, plain)
-	a.do(load(r1, fp, intoAt, u64), mov(r2, size), mov(r3, from), asm.FnProbeReadUserStr.Call(), asm.JLT.Reg(r0, size, ended))
+	a.do(load(r1, fp, intoAt, u64), mov(r2, size), mov(r3, from), asm.FnProbeReadUserStr.Call())
+	a.unless(ifImm(asm.JNE, r0, 0), func() { a.do(set(r0, 1)) }) // Older kernels do not count the NUL of an empty string.
+	a.do(asm.JLT.Reg(r0, size, ended))
 	a.at(plain)
 	a.copyFromUser(partial)
 	a.flag(lower.ReadTerminated, copied)

@@ -40,7 +40,8 @@ func (a *assembler) awaitMappings() {
 	a.do(asm.FnGetCurrentTaskBtf.Call(), mov(r4, r0), set(r2, 1), set(r5, 0))
 	for _, r := range a.Layout.Registers {
 		if r.Reg == a.arch.PC() {
-			a.do(load(r3, scratch, int16(a.RecordAt()+r.Offset), u64))
+			a.pointer(r3, scratch, a.RecordAt())
+			a.do(load(r3, r3, int16(r.Offset), u64))
 		}
 	}
 	a.pointer(r1, fp, spareAt)
