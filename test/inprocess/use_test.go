@@ -241,3 +241,13 @@ func TestAProcessWithNoRoomForTheBuffers(t *testing.T) {
 	l.contains(r.Stderr, "had no room for sonde's", "1 lost", "exited 0")
 	equal(t, "the status", r.Status, 0)
 }
+
+// The hooks of an inlined constructor are given the address of the library's copy.
+func TestOnlyCoversAnotherFilesInlineFunctions(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testprog.Files{"text.cc": `#include <string>
+		int main(int, char **argv) { std::allocator<char> a; return std::string(argv[0], a).empty(); }`})
+	l.Build("text", "g++ -std=c++17 -O2 -g -finstrument-functions text.cc")
+	l.sonde("record --calls --only main -- ./text")
+	equal(t, "the calls", l.counts(), map[string]int{"main": 1})
+}

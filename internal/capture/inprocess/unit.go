@@ -246,22 +246,28 @@ func (e *Engine) callsOf(u *unit, f *patch.File, meant bool) (wanted []patch.Fun
 	if !o.Calls {
 		return nil, nil, nil
 	}
-	if sites, err = f.Instrumented(); err != nil || len(sites) == 0 {
-		if meant {
-			var all int
-			wanted, all = o.functions(m)
-			u.functions, e.hasFunctions, e.matched = u.functions+len(wanted), e.hasFunctions || all > 0, e.matched || len(wanted) > 0
-		}
-		return wanted, nil, nil
-	}
-	e.instrumented.Store(true)
-	if e.hasFunctions, e.matched = true, e.matched || !o.filters(); o.filters() {
+	sites, err = f.Instrumented()
+	instrumented, matched := err == nil && len(sites) > 0, true
+	if o.filters() { // A hook may be given another file's copy of an inline function.
+		var table []byte
 		base, _ := extent(m.ELF())
-		table, matched := o.verdicts(m, base)
-		u.verdictCount, e.matched = uint32(len(table)/4), e.matched || matched
-		u.verdicts, err = e.image.add(table)
+		table, matched = o.verdicts(m, base)
+		u.verdictCount = uint32(len(table) / 4)
+		if u.verdicts, err = e.image.add(table); err != nil {
+			return nil, nil, err
+		}
 	}
-	return nil, sites, err
+	if instrumented {
+		e.instrumented.Store(true)
+		e.hasFunctions, e.matched = true, e.matched || matched
+		return nil, sites, nil
+	}
+	if meant {
+		var all int
+		wanted, all = o.functions(m)
+		u.functions, e.hasFunctions, e.matched = u.functions+len(wanted), e.hasFunctions || all > 0, e.matched || len(wanted) > 0
+	}
+	return wanted, nil, nil
 }
 
 // Instrumented reports whether any calls come from -finstrument-functions, and so
