@@ -34,3 +34,22 @@ func TestRustNames(t *testing.T) {
 		b.equal("the calls", ends, want)
 	})
 }
+
+// rustc stores both constants for the debugger when the function starts.
+func TestRustConstantsAreNotTheirLines(t *testing.T) {
+	b := newBench(t)
+	b.Write("turns.rs", `fn turns(n: u32) -> u32 {
+		let mut sum = n + 1;
+		for i in 0..n {
+			let unused = 3;
+			let step = 5;
+			sum += i * step;
+		}
+		sum
+	}
+	fn main() { turns(2); }`)
+	b.Build("prog", "rustc -g -A unused turns.rs")
+	for _, line := range []string{"4", "5"} {
+		b.fails(125, []string{"trace", "turns.rs:" + line + "(i)", "--", "./prog"}, "has no code; nearest lines: 3, 6")
+	}
+}

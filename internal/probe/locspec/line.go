@@ -127,27 +127,34 @@ func (f *Finder) findLine(found *Found, p *spec.Probe) error {
 		return f.findEntries(found, p)
 	}
 	for _, s := range sources {
-		line := s.Start + l.Line
-		seen := map[addr.Linked]bool{}
-		for _, a := range s.Lines[line] {
-			if body := f.BodyAt(a); body != nil && !seen[body.Entry] {
-				seen[body.Entry] = true
-				found.Places = append(found.Places, f.linePlaces(body, s.File, line)...)
-			}
-		}
+		found.Places = append(found.Places, f.placesOf(s, s.Start+l.Line)...)
 	}
 	if len(found.Places) == 0 && len(sources) > 0 {
-		return noCode(l, sources[0])
+		return f.noCode(l, sources[0])
 	}
 	return nil
 }
 
-func noCode(l *spec.Location, s Source) error {
+func (f *Finder) placesOf(s Source, line int) (places []Place) {
+	seen := map[addr.Linked]bool{}
+	for _, a := range s.Lines[line] {
+		if body := f.BodyAt(a); body != nil && !seen[body.Entry] {
+			seen[body.Entry] = true
+			places = append(places, f.linePlaces(body, s.File, line)...)
+		}
+	}
+	return places
+}
+
+func (f *Finder) noCode(l *spec.Location, s Source) error {
 	lines := slices.Sorted(maps.Keys(s.Lines))
 	i, _ := slices.BinarySearch(lines, s.Start+l.Line)
+	slices.Reverse(lines[:i])
 	var near []string
-	for _, line := range lines[max(i-1, 0):min(i+1, len(lines))] {
-		near = append(near, strconv.Itoa(line-s.Start))
+	for _, side := range [][]int{lines[:i], lines[i:]} {
+		if j := slices.IndexFunc(side, func(line int) bool { return len(f.placesOf(s, line)) > 0 }); j >= 0 {
+			near = append(near, strconv.Itoa(side[j]-s.Start))
+		}
 	}
 	where := fmt.Sprintf("%s:%d", l.Name, l.Line)
 	if s.Function != "" {

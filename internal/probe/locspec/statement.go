@@ -87,7 +87,7 @@ func (f *Finder) linePlaces(body *isa.Body, file string, line int) []Place {
 	fn := f.newFunctionLines(sub)
 	var rows []debuginfo.Row
 	for _, row := range fn.rows {
-		if _, ok := body.Find(row.Addr); ok && row.IsStmt && row.Line == line && row.File == file {
+		if row.IsStmt && row.Line == line && row.File == file && mayRun(body, row.Addr) && !fn.isHoistedConstant(body, row) {
 			rows = append(rows, row)
 		}
 	}
@@ -110,6 +110,39 @@ func (f *Finder) linePlaces(body *isa.Body, file string, line int) []Place {
 		markSeveralStarts(places)
 	}
 	return places
+}
+
+// mayRun excludes the nop with which Go ends a function after a call that never returns.
+func mayRun(body *isa.Body, at addr.Linked) bool {
+	i, ok := body.Find(at)
+	return ok && (i < len(body.Insts)-1 || body.Insts[i].Flow != isa.Onward)
+}
+
+// isHoistedConstant recognizes the store of a let's constant, which rustc makes at the start
+// of the function and for a debugger only. It has the line of the let, which does not run there.
+func (fn *functionLines) isHoistedConstant(body *isa.Body, row debuginfo.Row) bool {
+	if fn.sub.Unit().Language() != debuginfo.LangRust {
+		return false
+	}
+	end, _ := body.Find(body.Entry)
+	for end < len(body.Insts)-1 && body.Insts[end].Flow == isa.Onward {
+		end++
+	}
+	precedes := func(later debuginfo.Row) bool {
+		return later.Addr > row.Addr && later.Addr <= body.Insts[end].Addr && later.File == row.File && later.Line != 0 && later.Line < row.Line
+	}
+	if row.Addr < body.Entry || !slices.ContainsFunc(fn.rows, precedes) {
+		return false
+	}
+	// The code of a let is otherwise outside the scope of its variable.
+	for _, scope := range fn.scopesAt(row.Addr) {
+		for child := range scope.Children() {
+			if child.Tag() == dwarf.TagVariable && child.Decl().Line == row.Line {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // codeOf returns the code of a line, with that of the calls inlined there.
