@@ -52,8 +52,10 @@ type Armer struct {
 	running   []*process // while starting: those that everyone stands for
 	failure   error      // the first, while starting
 	stopped   bool
-	saidLate  bool
 	leases    leases
+	// notInherited is why children cannot inherit links. It is said when the first is late.
+	notInherited error
+	saidLate     bool
 }
 
 type process struct {

@@ -152,9 +152,8 @@ func (a *Armer) follow(p *process, l *link) (had bool) {
 	for _, program := range l.programs() {
 		already, err := program.Follow(l.file.Object.Handle, int(p.pid), !a.starting)
 		if err != nil && !errors.Is(err, unix.ESRCH) {
-			if a.options.Hold && !errors.Is(err, engine.ErrBusy) && !a.saidLate {
-				a.saidLate = true
-				a.planner.Say(fmt.Sprintf("note: new children are armed late: %v", err))
+			if a.options.Hold && !errors.Is(err, engine.ErrBusy) {
+				a.notInherited = err
 			}
 			l.mute(p)
 			return false
