@@ -3,7 +3,6 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"os"
@@ -48,8 +47,7 @@ var commands = map[string]command{}
 // Main runs the command line in args, which starts with the program's name,
 // and returns the exit status.
 func Main(args []string) int {
-	env := &env{stdin: os.Stdin, stdout: stream{os.Stdout}, stderr: stream{os.Stderr}}
-	env.out = results{bufio.NewWriter(env.stdout)}
+	env := newEnv(os.Stdout, os.Stderr)
 	name, args := chooseCommand(args)
 	cmd, ok := commands[name]
 	switch {

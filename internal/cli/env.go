@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -25,6 +26,10 @@ type env struct {
 	// status says that the last line of the terminal is one that the next output replaces.
 	status atomic.Bool
 	bars   atomic.Int32 // progress bars that have that line instead
+}
+
+func newEnv(stdout, stderr *os.File) *env {
+	return &env{stdin: os.Stdin, stdout: stream{stdout}, stderr: stream{stderr}, out: results{bufio.NewWriter(stream{stdout})}}
 }
 
 // stream is an output that other processes share. Its Write waits for room even

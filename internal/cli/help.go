@@ -120,7 +120,9 @@ func dialectHelp(name string) (string, error) {
 	defer r.Close()
 	go func() {
 		defer w.Close()
-		_ = commands[name].dialect(&env{stdout: stream{w}, stderr: stream{w}}, []string{"--help"}) // Only its text is wanted.
+		env := newEnv(w, w)
+		_ = commands[name].dialect(env, []string{"--help"}) // Only its text is wanted.
+		_ = env.out.Flush()
 	}()
 	help, err := io.ReadAll(r)
 	return strings.TrimSpace(string(help)), err
