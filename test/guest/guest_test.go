@@ -3,7 +3,8 @@
 // Each testdata/*.txt is a transcript. A line that starts with "% " runs on the
 // host, to build from the sources in testdata, and one with "$ " in the guest. The
 // lines after that are its output, in which "..." stands for anything within a line.
-// A name that ends in an architecture or a guest, as in _arm64, is for that alone.
+// A name that ends in an architecture or a guest, as in _arm64, is for that alone; in
+// _old or _new, for kernels before Linux 6.12 or since.
 package guest_test
 
 import (
@@ -21,16 +22,16 @@ var kernel = flag.String("kernel", "", "run all transcripts in the backports gue
 
 func TestGuest(t *testing.T) {
 	for _, guest := range []struct {
-		name, arch string
-		settings   []string // for guest-run
-		only       []string // transcripts; none means all
+		name, arch, age string
+		settings        []string // for guest-run
+		only            []string // transcripts; none means all
 	}{
-		{name: "arm64", arch: "arm64"},
-		{name: "amd64", arch: "amd64"},
+		{name: "arm64", arch: "arm64", age: "old"},
+		{name: "bookworm", arch: "amd64", age: "old"},
 		// Each kernel's verifier has its own blind spots.
-		{name: "trixie", arch: "amd64", settings: []string{"GUEST_SUITE=trixie"}, only: []string{"conditions", "orphans", "stacks", "threads"}},
+		{name: "trixie", arch: "amd64", age: "new", settings: []string{"GUEST_SUITE=trixie"}, only: []string{"children", "conditions", "stacks", "threads"}},
 		// Linux 7.1 is the last to turn five-byte nops into calls, and the first whose verifier counts the CPUs.
-		{name: "backports", arch: "amd64", only: []string{"nops", "totals", "waits"}, settings: []string{
+		{name: "backports", arch: "amd64", age: "new", only: []string{"nops", "totals", "waits"}, settings: []string{
 			"GUEST_SUITE=trixie-backports", "GUEST_FLAVOR=cloud-amd64", "GUEST_CPUS=1", "GUEST_KERNEL=" + cmp.Or(*kernel, "7.1"),
 		}},
 	} {
@@ -41,7 +42,7 @@ func TestGuest(t *testing.T) {
 			files, _ := filepath.Glob("testdata/*.txt")
 			for _, file := range files {
 				name, only, _ := strings.Cut(strings.TrimSuffix(filepath.Base(file), ".txt"), "_")
-				if (only == "" || only == arch || only == guest.name) && (guest.only == nil || *kernel != "" || slices.Contains(guest.only, name)) {
+				if slices.Contains([]string{"", arch, guest.name, guest.age}, only) && (guest.only == nil || *kernel != "" || slices.Contains(guest.only, name)) {
 					t.Run(name, func(t *testing.T) { runTranscript(t, m, name, file) })
 				}
 			}

@@ -56,7 +56,7 @@ func (m *machine) boot(t *testing.T) {
 	r := testprog.Finish(t, m.shell(t, ".", `
 		cp "$SRC/functions.sh" root
 		go build -C "$TOP" -buildvcs=false -trimpath -ldflags=-w -o "$PWD/root/bin/sonde" ./cmd/sonde
-		GUEST_ARCH=$GOARCH GUEST_OUT=out GUEST_MEM=2048 GUEST_TIMEOUT=900 exec "$TOP/scripts/guest-run" root sh all.sh`))
+		GUEST_ARCH=$GOARCH GUEST_OUT=out GUEST_MEM=2048 GUEST_TIMEOUT=600 exec "$TOP/scripts/guest-run" root sh all.sh`))
 	if t.Log(r.Stdout); r.Status != 0 {
 		t.Errorf("status %d\n%s", r.Status, r.Stderr)
 	}

@@ -15,6 +15,21 @@ events() {
 	sonde trace --engine kernel -o events "$@" && cat events
 }
 
+# held is events for a command that must wait for its probes. It waits for only a
+# second while another job's sonde blocks the kernel, and says so: then it runs again.
+held() {
+	for _ in 1 2 3 4; do
+		events "$@" >printed 2>notes
+		grep -q 'armed late (' notes || break
+	done
+	cat printed && cat notes >&2
+}
+
+# inside is events with the in-process engine.
+inside() {
+	sonde trace --engine process -o events "$@" && cat events
+}
+
 # until_in TEXT FILE waits for the text, for some minutes or until sonde has ended.
 until_in() {
 	for _ in $(seq 2000); do
