@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -84,7 +85,9 @@ func (f *liveFlags) configure(env *env, c *record.Config, note func(string)) {
 	}
 }
 
-func (f *liveFlags) check() error {
+func (f *liveFlags) check() error { return cmp.Or(f.checkScope(), f.checkSizes()) }
+
+func (f *liveFlags) checkScope() error {
 	scopes := len(slices.DeleteFunc([]bool{len(f.command) > 0, f.Processes.given(), f.All}, func(given bool) bool { return !given }))
 	switch {
 	case (f.Calls || f.Loader) && (f.Processes.given() || f.All):
@@ -108,6 +111,12 @@ func (f *liveFlags) check() error {
 		return errors.New("-a covers every process, so it takes neither --hold nor --no-follow")
 	case f.Children && f.All:
 		return errors.New("-a covers every process, so it does not take --children")
+	}
+	return nil
+}
+
+func (f *liveFlags) checkSizes() error {
+	switch {
 	case f.Duration < 0:
 		return errors.New("-d cannot be negative")
 	case f.Str < 1 || f.Str > plan.MaxString:

@@ -7,6 +7,7 @@
 package debugger
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -76,7 +77,7 @@ func Trace(t testing.TB, dir *testprog.Dir, options resolve.Options, probes ...s
 func (s *session) wait(tid int) (int, unix.WaitStatus) {
 	for {
 		var status unix.WaitStatus
-		if stopped, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOTHREAD, nil); err != unix.EINTR { //nolint:errorlint // It is a bare errno.
+		if stopped, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOTHREAD, nil); !errors.Is(err, unix.EINTR) {
 			testprog.Check(s.t, err)
 			return stopped, status
 		}
@@ -129,7 +130,7 @@ func (s *session) insertBreakpoints(pid int) {
 		var start addr.Runtime
 		_, err := fmt.Sscanf(before[strings.LastIndex(before, "\n")+1:], "%x-", &start)
 		testprog.Check(s.t, err)
-		f.bias, _ = f.ELF().Bias(start, 0, false) // The first mapping has the header.
+		f.bias, _ = f.ELF().Bias(start, 0, true) // The first mapping has the header.
 		for at := range maps.Keys(f.actions) {
 			s.breakpoints[uint64(at)+f.bias] = &breakpoint{f, f.ELF().At(at)[:len(host.breakpoint)]}
 			s.write(uint64(at)+f.bias, host.breakpoint)

@@ -23,7 +23,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
 // Options says how to record.
@@ -104,7 +103,7 @@ func Open(o Options) (*Engine, error) {
 		copies: map[*stream.Object]string{}, starting: map[*stream.Life][]*stream.Object{}, loading: map[uint32]*loading{}, unraised: map[semaphores]*loading{},
 	}
 	if o.Needs != nil {
-		e.Decoder().KeepTotals((*[lower.TotalsSize]byte)(&im.shared.Totals)[:])
+		e.Decoder().KeepTotals(im.shared.Totals[:])
 	}
 	return e, nil
 }

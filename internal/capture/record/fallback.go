@@ -106,7 +106,8 @@ func (f *fallback) Poll(timeout time.Duration) (event.Time, error) {
 		return math.MaxInt64, nil
 	}
 	upTo, _ := f.polled.follower.Poll(0) // The other engine gives the history.
-	for e := new(event.Event); f.polled.follower.Next(e, upTo); {
+	for e, more := new(event.Event), true; more; {
+		more = f.polled.follower.Next(e, upTo)
 	}
 	return f.polled.engine.Poll(timeout)
 }

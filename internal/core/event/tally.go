@@ -49,9 +49,12 @@ const (
 	Distributed                 // only its extremes have to be exact, and its first RangeBits bits
 )
 
-// ExactUpTo is how many Distributed numbers of a group are kept whole, and RangeBits
-// how many significant bits the others keep.
-const ExactUpTo, RangeBits = 256, 7
+const (
+	// ExactUpTo is how many Distributed numbers of a group are kept whole.
+	ExactUpTo = 256
+	// RangeBits is how many significant bits the others keep.
+	RangeBits = 7
+)
 
 // Locate finds a value by the name that a user gave it: a field, or a member inside
 // one. "." and "->" are interchangeable. The field is -1 if there is none.

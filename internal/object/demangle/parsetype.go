@@ -106,7 +106,7 @@ func (d *demangler) compoundType() (r ref) {
 			r = d.addExpression("#(#)", primary, r, d.add(kindPack, d.argumentList(), 0))
 		}
 	default:
-		if c != 'N' && c != 'Z' && c != 'W' && c != 'L' && !isDigit(c) {
+		if strings.IndexByte("NZWL0123456789", c) < 0 {
 			return d.fail()
 		}
 		r = d.typeName()

@@ -92,6 +92,12 @@ func (u *under) keeps(e *event.Event) bool {
 		t.entered = e.Schema.Function
 		return true
 	}
+	return u.keepsInside(key, t, e, fresh)
+}
+
+// keepsInside decides for an event under a thread's open roots, which may be the end of one.
+func (u *under) keepsInside(key calls.Key, t *rootedThread, e *event.Event, fresh bool) bool {
+	start := e.Time - event.Time(e.Duration)
 	ends := e.Kind == event.Return || e.Kind == event.Unwound
 	for i := len(t.roots) - 1; i >= 0 && (ends || fresh); i-- {
 		switch root := &t.roots[i]; {

@@ -75,17 +75,8 @@ func (e *Evaluator) compareLiteral(c comparison) (plan.Cond, plan.Reason, *Error
 			return nil, "", Errorf(c.literal.Span, `hex compares with pairs of digits, such as "1603", and takes no glob; to test the first bytes, write p[:2]:hex`)
 		}
 	}
-	isAddress := t.isNull() || t.Kind == spec.Integer && o.Type.Kind == types.Pointer && e.View(o) == nil
-	switch {
-	case c.value.Format.Kind != spec.AsTyped:
-	case isAddress && o.Type.Kind == types.Pointer:
-		shape = Hex(e.BitsOf(o))
-	case isAddress && !o.IsNumber():
-		if pointer, ok := e.View(o).(Addressed); ok {
-			shape = Hex(pointer.Start())
-		}
-	case t.Kind == spec.String && (o.Type == varloc.RawType || e.isBytes(o) && e.printer.Spelling(e, o) == nil):
-		shape, _ = e.asString(o, c.Span)
+	if c.value.Format.Kind == spec.AsTyped {
+		shape = e.comparedAs(o, shape, t, c.Span)
 	}
 	if o.Type.Kind == types.Enum {
 		t.aliases = o.Type.Enumerators()
@@ -96,6 +87,22 @@ func (e *Evaluator) compareLiteral(c comparison) (plan.Cond, plan.Reason, *Error
 		return nil, "", t.misfit(c, o.Type)
 	}
 	return c.negated(cond), MissingReason(shape), nil
+}
+
+// comparedAs returns the form of a value that fits a test's literal: its address, its text, or as it is shown.
+func (e *Evaluator) comparedAs(o varloc.Object, shown plan.Shape, t *test, at spec.Span) plan.Shape {
+	isAddress := t.isNull() || t.Kind == spec.Integer && o.Type.Kind == types.Pointer && e.View(o) == nil
+	switch {
+	case isAddress && o.Type.Kind == types.Pointer:
+		return Hex(e.BitsOf(o))
+	case isAddress && !o.IsNumber():
+		if pointer, ok := e.View(o).(Addressed); ok {
+			return Hex(pointer.Start())
+		}
+	case t.Kind == spec.String && (o.Type == varloc.RawType || e.isBytes(o) && e.printer.Spelling(e, o) == nil):
+		shown, _ = e.asString(o, at)
+	}
+	return shown
 }
 
 // negated turns a test for equality into the one that was asked for.

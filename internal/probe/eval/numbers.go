@@ -127,7 +127,7 @@ func (e *Evaluator) promoted(o varloc.Object) *types.Type {
 func (e *Evaluator) common(a, b varloc.Object) *types.Type {
 	x, y := e.promoted(a), e.promoted(b)
 	if isConstant(x) && !isConstant(y) {
-		a, b, x, y = b, a, y, x
+		b, x, y = a, y, x
 	}
 	if isConstant(y) && !isConstant(x) {
 		n := e.BitsOf(b)

@@ -23,6 +23,10 @@ func (f *Finder) Inexact(at *Place, body *isa.Body) string {
 	if at.Form != Inlined && (at.Form != Line || at.Go || !at.Function.Valid()) {
 		return ""
 	}
+	return f.inexactStatement(at, body)
+}
+
+func (f *Finder) inexactStatement(at *Place, body *isa.Body) string {
 	var own contents
 	for _, r := range at.code {
 		for i, _ := body.Find(r.Start); i < len(body.Insts) && body.Insts[i].Addr < r.End; i++ {

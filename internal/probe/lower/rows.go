@@ -35,7 +35,8 @@ const (
 	RowSent     = 24
 	RowMeasures = 32
 
-	RowUnit, MaxRow = 64, 256
+	RowUnit = 64
+	MaxRow  = 256
 )
 
 // The flags of the steps for totals.

@@ -47,9 +47,14 @@ const repeatBit = 1 << 31
 
 // Where the parts of a key and of its state lie.
 const (
-	KeyPID, KeySource, KeyTask, KeyFrame = 0, 4, 8, 16
+	KeyPID    = 0
+	KeySource = 4
+	KeyTask   = 8
+	KeyFrame  = 16
 
-	StateTime, StateCaller, StateSaved = 0, 8, 16
+	StateTime   = 0
+	StateCaller = 8
+	StateSaved  = 16
 )
 
 // StateBegan returns the Time of the record of the entry that left the state.

@@ -20,7 +20,7 @@ func (u Uprobe) amd64(in isa.Inst) (emulates bool, refused string) {
 	op := e.Rest[0]
 	_, conditional := isa.ConditionCode(in)
 	switch direct := in.Flow.IsDirect() || op == 0xe8; {
-	case in.Padding && len(in.Bytes) == 5 && !u.since(7, 2) && (u.since(6, 18) || u.Kernel[0] == 0):
+	case in.Padding && len(in.Bytes) == 5 && u.mayCallAtShortNop():
 		// The call overwrites the red zone, and a forked child lacks its trampoline
 		// (commits 554ba38456da and d9a48e77f6fe).
 		refused = "Linux 6.18 to 7.1 turn a probed five-byte nop into a call, which corrupts the stack"
@@ -38,18 +38,25 @@ func (u Uprobe) amd64(in isa.Inst) (emulates bool, refused string) {
 		refused = "a system call cannot be stepped over safely"
 	case op == 0x9c, op == 0x9d, e.Starts("\xc7\xf8"):
 		refused = "the instruction would see that it is being stepped over"
-	case (e.Has(0xf2) || e.Has(0xf3)) && (0xa4 <= op && op <= 0xa7 || 0xaa <= op && op <= 0xaf):
+	case (e.Has(0xf2) || e.Has(0xf3)) && isStringOperation(op):
 		refused = "a probe on a repeated string instruction fires for every element"
 	}
 	push := op&0xf8 == 0x50 && len(e.Prefixes) == 0 && (e.REX == 0 || e.REX == 0x41)
 	return push || conditional || in.Flow == isa.Jump || op == 0xe8 || in.Padding && e.REX == 0, refused
 }
 
+func isStringOperation(op byte) bool { return 0xa4 <= op && op <= 0xa7 || 0xaa <= op && op <= 0xaf }
+
 // isOptimizedNop recognizes the ten-byte nop that the kernel replaces by a call
 // that skips the red zone. Across a page boundary, it refuses its segment prefix.
 func isOptimizedNop(in isa.Inst) bool {
 	const length, page = 10, 4096
 	return len(in.Bytes) == length && string(in.Bytes[:5]) == "\x66\x2e\x0f\x1f\x84" && in.Addr%page <= page-length
+}
+
+// mayCallAtShortNop is true also if the kernel's version is not known.
+func (u Uprobe) mayCallAtShortNop() bool {
+	return !u.since(7, 2) && (u.since(6, 18) || u.Kernel[0] == 0)
 }
 
 // isPrivileged reports whether the kernel refuses a one-byte opcode: port input

@@ -15,45 +15,46 @@ var (
 	Double = Format{52, 11}
 )
 
-type word = *plan.Expr
+// Word is an expression for 64 bits.
+type Word = *plan.Expr
 
 // top is where a normalized significand has its leading bit.
 const top = 62
 
 var k = plan.Const
 
-func add(a, b word) word  { return plan.Binary(plan.OpAdd, a, b) }
-func sub(a, b word) word  { return plan.Binary(plan.OpSub, a, b) }
-func mul(a, b word) word  { return plan.Binary(plan.OpMul, a, b) }
-func and(a, b word) word  { return plan.Binary(plan.OpAnd, a, b) }
-func or(a, b word) word   { return plan.Binary(plan.OpOr, a, b) }
-func xor(a, b word) word  { return plan.Binary(plan.OpXor, a, b) }
-func shl(a, n word) word  { return plan.Binary(plan.OpShl, a, n) }
-func shr(a, n word) word  { return plan.Binary(plan.OpShrU, a, n) }
-func eq(a, b word) word   { return plan.Binary(plan.OpEq, a, b) }
-func less(a, b word) word { return plan.Binary(plan.OpLtS, a, b) }
-func isSet(a word) word   { return plan.Binary(plan.OpNe, a, k(0)) }
+func add(a, b Word) Word  { return plan.Binary(plan.OpAdd, a, b) }
+func sub(a, b Word) Word  { return plan.Binary(plan.OpSub, a, b) }
+func mul(a, b Word) Word  { return plan.Binary(plan.OpMul, a, b) }
+func and(a, b Word) Word  { return plan.Binary(plan.OpAnd, a, b) }
+func or(a, b Word) Word   { return plan.Binary(plan.OpOr, a, b) }
+func xor(a, b Word) Word  { return plan.Binary(plan.OpXor, a, b) }
+func shl(a, n Word) Word  { return plan.Binary(plan.OpShl, a, n) }
+func shr(a, n Word) Word  { return plan.Binary(plan.OpShrU, a, n) }
+func eq(a, b Word) Word   { return plan.Binary(plan.OpEq, a, b) }
+func less(a, b Word) Word { return plan.Binary(plan.OpLtS, a, b) }
+func isSet(a Word) Word   { return plan.Binary(plan.OpNe, a, k(0)) }
 
 func (f Format) width() uint64 { return f.fraction + f.exponent + 1 }
 func (f Format) bias() int64   { return 1<<(f.exponent-1) - 1 }
-func (f Format) inf() word     { return k((1<<f.exponent - 1) << f.fraction) }
-func (f Format) nan() word     { return k(f.inf().K | 1<<(f.fraction-1)) }
+func (f Format) inf() Word     { return k((1<<f.exponent - 1) << f.fraction) }
+func (f Format) nan() Word     { return k(f.inf().K | 1<<(f.fraction-1)) }
 
-func (f Format) magnitude(x word) word { return x.Extend(int(f.width()-1), false) }
-func (f Format) sign(x word) word      { return shr(x, k(f.width()-1)) }
-func (f Format) isNaN(x word) word     { return less(f.inf(), f.magnitude(x)) }
-func (f Format) isInf(x word) word     { return eq(f.magnitude(x), f.inf()) }
-func (f Format) isZero(x word) word    { return eq(f.magnitude(x), k(0)) }
+func (f Format) magnitude(x Word) Word { return x.Extend(int(f.width()-1), false) }
+func (f Format) sign(x Word) Word      { return shr(x, k(f.width()-1)) }
+func (f Format) isNaN(x Word) Word     { return less(f.inf(), f.magnitude(x)) }
+func (f Format) isInf(x Word) Word     { return eq(f.magnitude(x), f.inf()) }
+func (f Format) isZero(x Word) Word    { return eq(f.magnitude(x), k(0)) }
 
 // signed gives a magnitude a sign, unless the result is not a number.
-func (f Format) signed(sign, magnitude, invalid word) word {
+func (f Format) signed(sign, magnitude, invalid Word) Word {
 	return plan.Select(invalid, f.nan(), or(shl(sign, k(f.width()-1)), magnitude))
 }
 
 // finite is significand × 2^(exponent-top).
-type finite struct{ exponent, significand word }
+type finite struct{ exponent, significand Word }
 
-func (f Format) unpack(x word) finite {
+func (f Format) unpack(x Word) finite {
 	field := shr(f.magnitude(x), k(f.fraction))
 	significand := or(x.Extend(int(f.fraction), false), shl(isSet(field), k(f.fraction)))
 	return finite{plan.Select(field, field, k(1)).Plus(-f.bias()), shl(significand, k(top-f.fraction))}
@@ -69,14 +70,14 @@ func (n finite) normalized() finite {
 }
 
 // shiftSticky shifts right, and sets the lowest bit if any that was set is lost.
-func shiftSticky(x, n word) word {
+func shiftSticky(x, n Word) Word {
 	n = plan.Select(less(n, k(63)), n, k(63))
 	kept := shr(x, n)
 	return or(kept, isSet(xor(shl(kept, n), x)))
 }
 
 // round returns the magnitude that is nearest to a normalized number.
-func (f Format) round(n finite) word {
+func (f Format) round(n finite) Word {
 	field := n.exponent.Plus(f.bias() - 1) // The leading bit adds one.
 	subnormal := less(field, k(0))
 	significand := plan.Select(subnormal, shiftSticky(n.significand, sub(k(0), field)), n.significand)
@@ -87,10 +88,10 @@ func (f Format) round(n finite) word {
 }
 
 // Negate returns -x.
-func (f Format) Negate(x word) word { return xor(x, k(1<<(f.width()-1))) }
+func (f Format) Negate(x Word) Word { return xor(x, k(1<<(f.width()-1))) }
 
 // Add returns a + b.
-func (f Format) Add(a, b word) word {
+func (f Format) Add(a, b Word) Word {
 	swap := less(f.magnitude(a), f.magnitude(b))
 	a, b = plan.Select(swap, b, a), plan.Select(swap, a, b)
 	large, small, opposed := f.unpack(a), f.unpack(b), f.sign(xor(a, b))
@@ -101,9 +102,9 @@ func (f Format) Add(a, b word) word {
 }
 
 // Multiply returns a * b.
-func (f Format) Multiply(a, b word) word {
+func (f Format) Multiply(a, b Word) Word {
 	x, y := f.unpack(a).normalized(), f.unpack(b).normalized()
-	halves := func(w word) (high, low word) { return shr(w, k(32)), w.Extend(32, false) }
+	halves := func(w Word) (high, low Word) { return shr(w, k(32)), w.Extend(32, false) }
 	xHigh, xLow := halves(x.significand)
 	yHigh, yLow := halves(y.significand)
 	middle := add(add(mul(xHigh, yLow), mul(xLow, yHigh)), shr(mul(xLow, yLow), k(32)))
@@ -115,8 +116,8 @@ func (f Format) Multiply(a, b word) word {
 }
 
 // Divide returns a / b, which for a zero b is infinite or not a number.
-func (f Format) Divide(a, b word) word {
-	const digit, digits = 10, 6 // Long division, with as many bits at a time as a word has room for.
+func (f Format) Divide(a, b Word) Word {
+	const digit, digits = 10, 6 // Long division, with as many bits at a time as a Word has room for.
 	x, y := f.unpack(a).normalized(), f.unpack(b).normalized()
 	quotient, rest, divisor := k(0), shr(x.significand, k(digit)), shr(or(y.significand, k(1<<top)), k(digit))
 	for range digits {
@@ -130,16 +131,16 @@ func (f Format) Divide(a, b word) word {
 }
 
 // Compare applies plan.OpEq, OpLtS or OpLeS. Nothing holds of a NaN.
-func (f Format) Compare(op plan.Op, a, b word) word {
-	rank := func(x word) word { return plan.Select(f.sign(x), sub(k(0), f.magnitude(x)), f.magnitude(x)) }
+func (f Format) Compare(op plan.Op, a, b Word) Word {
+	rank := func(x Word) Word { return plan.Select(f.sign(x), sub(k(0), f.magnitude(x)), f.magnitude(x)) }
 	return plan.Select(or(f.isNaN(a), f.isNaN(b)), k(0), plan.Binary(op, rank(a), rank(b)))
 }
 
 // IsTrue gives 1 unless x is zero.
-func (f Format) IsTrue(x word) word { return isSet(f.magnitude(x)) }
+func (f Format) IsTrue(x Word) Word { return isSet(f.magnitude(x)) }
 
 // From converts a number of another format.
-func (f Format) From(other Format, x word) word {
+func (f Format) From(other Format, x Word) Word {
 	if f == other {
 		return x
 	}
@@ -147,7 +148,7 @@ func (f Format) From(other Format, x word) word {
 }
 
 // FromInteger converts a 64-bit integer.
-func (f Format) FromInteger(x word, signed bool) word {
+func (f Format) FromInteger(x Word, signed bool) Word {
 	sign := k(0)
 	if signed {
 		sign = less(x, k(0))
@@ -158,7 +159,7 @@ func (f Format) FromInteger(x word, signed bool) word {
 }
 
 // Truncate converts x to an integer of some bits, and tells whether it fits there.
-func (f Format) Truncate(x word, bits int, signed bool) (integer, fits word) {
+func (f Format) Truncate(x Word, bits int, signed bool) (integer, fits Word) {
 	n := f.unpack(x)
 	magnitude := plan.Select(less(n.exponent, k(0)), k(0), shr(shl(n.significand, k(1)), sub(k(top+1), n.exponent)))
 	negative := and(f.sign(x), isSet(magnitude))

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
+// Sizes of values.
 const (
 	WordSize = types.PointerSize
 	WordBits = 8 * WordSize

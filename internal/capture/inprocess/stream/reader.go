@@ -69,7 +69,7 @@ func New(shared *layout.Shared, settings *layout.Settings, o Options) *Reader {
 		timeline: timeline{from: start, to: start}, horizon: start.ticks, floor: start.ticks,
 		history: history{loader: o.Loader, processes: map[int32]*process{}},
 	}
-	if r.records.init(o.Stacks); o.Batches && !o.Stacks {
+	if r.init(o.Stacks); o.Batches && !o.Stacks {
 		r.runs = &runs{steps: event.Calls{List: make([]event.BatchEntry, 0, event.MaxBatch)}}
 	}
 	return r

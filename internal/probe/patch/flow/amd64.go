@@ -228,12 +228,18 @@ func (amd64) originOf(f *Func, jump int) (o origin) {
 			reg = x.Base
 		case op == 0x89 && toOperand:
 			reg = x.Reg
-		case toReg && (op == 0x03 || op == 0x2b || op == 0x8d), toOperand && (op == 0x01 || op == 0x29),
-			toOperand && op&^2 == 0x81 && (x.Digit == 0 || x.Digit == 5):
+		case addsTo(x, reg):
 			o.found, o.computed = true, true
 		}
 	}
 	return o
+}
+
+// addsTo reports whether an instruction is an add, sub or lea into a register.
+func addsTo(x isa.Fields, reg addr.Reg) bool {
+	op, toOperand := x.Opcode, !x.InMemory && x.Base == reg
+	return x.Reg == reg && (op == 0x03 || op == 0x2b || op == 0x8d) ||
+		toOperand && (op == 0x01 || op == 0x29 || op&^2 == 0x81 && (x.Digit == 0 || x.Digit == 5))
 }
 
 func (amd64) references(f *Func) iter.Seq[reference] {

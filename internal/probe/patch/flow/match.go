@@ -42,13 +42,3 @@ func (m *matcher) find(code []byte, p pair) []uint16 {
 	}
 	return m.offsets[:n]
 }
-
-// matchPortably sets a bit for each match. code is longer than words has bits.
-func matchPortably(code []byte, p pair, words []uint64) {
-	clear(words)
-	for i := range 64 * len(words) {
-		if p[0].has(code[i]) && p[1].has(code[i+1]) {
-			words[i/64] |= 1 << (i % 64)
-		}
-	}
-}

@@ -1,6 +1,6 @@
 package flow
 
-// matchWords is [matchPortably] with SSE2.
+// matchWords sets a bit for each match, with SSE2. code is longer than words has bits.
 func matchWords(code []byte, p pair, words []uint64) {
 	if len(words) == 0 {
 		return

@@ -61,7 +61,7 @@ func (c *Code) occurrences(code []byte, text string) iter.Seq[int] {
 // judge tells whether a wanted system call is made at a, or else why that cannot be told.
 func (c *Code) judge(a addr.Linked, wanted func(uint32) bool) (certain bool, doubt error) {
 	f := c.FuncAt(a)
-	if f.isPaddedRestorer(a+2) {
+	if f.isPaddedRestorer(a + 2) {
 		return true, nil
 	} else if f.Err != nil {
 		return false, fmt.Errorf("its function is not understood: %w", f.Err)
