@@ -55,6 +55,9 @@ func (c cppLanguage) around(t *typ) *typ {
 		r.print = t.print
 		return r
 	}
+	if slices.Contains([]string{"ints", "floats", "doubles"}, t.name) { // A pointer to an array shows as its address.
+		return nil
+	}
 	owner := []string{"unique", "shared"}[kind-6]
 	p := pointerTo(fmt.Sprintf("std::%s_ptr<%s>", owner, t.name), t, "")
 	p.borrowed = t.borrowed

@@ -16,7 +16,8 @@ import (
 	"github.com/sonde-trace/sonde/test/debugger"
 )
 
-const bothEngines = "kernel,process"
+// The second is the in-process engine, but for the few sites that no jump fits.
+const bothEngines = "kernel,auto"
 
 var (
 	engines   = flag.String("engines", bothEngines, "the engines to trace with; none for a sonde that has only one")

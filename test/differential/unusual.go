@@ -8,8 +8,8 @@ import (
 // These are the types that few programs use, and whose layout or passing is easy to get wrong.
 
 // scalar is a type whose values a format makes from a constant.
-func scalar(name, format string, constant func() string, print func(string) string) *typ {
-	return &typ{name: name, print: print, literal: func() string { return fmt.Sprintf(format, constant()) }}
+func scalar(name, format string, constant func() string, printer func(string) string) *typ {
+	return &typ{name: name, print: printer, literal: func() string { return fmt.Sprintf(format, constant()) }}
 }
 
 // printMembers prints an object from pairs of a key and the statements that print its value.
@@ -55,7 +55,11 @@ func (c cLanguage) unusual() *typ {
 			return printMembers("port", whole.print(x+".port"), "offset", whole.print(x+".offset"))
 		})
 	case 3:
-		t = scalar("special", "(special){.n = %s}", whole.literal, func(x string) string { return printMembers("none", put("0"), "n", whole.print(x+".n")) })
+		none := put("0")
+		if strings.HasSuffix(c.File, ".cc") {
+			none = put(`"0x0"`)
+		}
+		t = scalar("special", "(special){.n = %s}", whole.literal, func(x string) string { return printMembers("none", none, "n", whole.print(x+".n")) })
 	case 4:
 		t = scalar("spaced", "(spaced){%s}", two(fraction, whole.literal), func(x string) string {
 			return printMembers("x", "put_float("+x+".x); ", "n", whole.print(x+".n"))

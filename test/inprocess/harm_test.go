@@ -174,8 +174,10 @@ func TestAMovedInstructionFaultsInItsOldPlace(t *testing.T) {
 			struct sigaction action = {}, old;
 			action.sa_handler = throws, action.sa_flags = SA_NODEFER;
 			sigaction(SIGSEGV, &action, 0), sigaction(SIGFPE, &action, 0);
-			try { Guard g; first(0); } catch (int) { puts("caught"); }
-			try { Guard g; divide(1, 0); } catch (int) { puts("caught"); }
+			auto *volatile load = first; // The compiler must not know that these never throw.
+			auto *volatile share = divide;
+			try { Guard g; load(0); } catch (int) { puts("caught"); }
+			try { Guard g; share(1, 0); } catch (int) { puts("caught"); }
 			action.sa_sigaction = mends, action.sa_flags = SA_SIGINFO;
 			sigaction(SIGSEGV, &action, &old), sigaction(SIGFPE, &action, 0);
 			printf("%d\n", old.sa_handler == throws);

@@ -20,5 +20,5 @@ func TestCallsThatPanicsUnwindLeaveNothingBehind(t *testing.T) {
 			for range 3000 { go func() { done <- rescue() }(); <-done }
 		}`})
 	l.Build("panics", "go build panics.go")
-	l.contains(l.record("main.descend%return() main.rescue%return()", "./panics"), " 303000 events")
+	l.contains(l.record("main.descend%return() main.rescue%return()", "./panics"), " 3000 events, 0 lost, 300000 ended with no return")
 }

@@ -177,7 +177,7 @@ func TestParquet(t *testing.T) {
 		`"name":"handle","function":"handle","object":"/bin/app","build_id":"8b39","file":"/src/app.c","line":3,"duration_ns":800000,"self_ns":600000,"depth":0,"period":null,`+
 		`"values":{"id":"3","text":"</script><img src=//localhost/x>'\"\\;a\nb\\xff{{data}}","cut":"abc","big":"18446744073709551615","p":"0xbeef","w":null,"list":"[\"GET\"]","$retval":"-2"},`+
 		`"missing":{"w":"optimized out"},"truncated":["cut"],"unverified":[],"stack":[{"function":"handle","file":"/src/app.c","line":10,"object":"/bin/app"},`+
-		`{"function":"route","file":"/src/app.c","line":11,"object":"/bin/app"},{"function":"main","file":"/src/app.c","line":12,"object":"/bin/app"}],"stack_cut":null}`+"\n",
+		`{"function":"route","file":"/src/app.c","line":11,"object":"/bin/app"},{"function":"main","file":"/src/app.c","line":12,"object":"/bin/app"}],"stack_cut":null,"at_least_ns":null,"at_most_ns":null}`+"\n",
 		w.duckdb(`select host, epoch_us(time) as us, * exclude (host, time) from '*.parquet' where duration_ns = 800000 and function = 'handle'`))
 	equal(t, "a gap", `{"tid":null,"n":"5"}`+"\n", w.duckdb(`select tid, values['count'] as n from '*.parquet' where kind = 'lost'`))
 

@@ -158,7 +158,7 @@ func TestViewFlags(t *testing.T) {
 	} {
 		equal(t, flags, want, w.Must(w.sonde, append(strings.Fields("report "+flags), "t")...))
 	}
-	for _, flags := range []string{"--top --tree", "--hist=a,b", "--from soon", "--from 2 --until 1", "--html x --top", "--max-depth=-1"} {
+	for _, flags := range []string{"--top --tree", "--hist=a,b", "--from soon", "--from 2 --until 1", "--html x --tree", "--max-depth=-1"} {
 		if r := w.Run(w.sonde, append(strings.Fields("report "+flags), "t")...); r.Status != 2 || r.Stdout != "" {
 			t.Errorf("%s: %+v", flags, r)
 		}

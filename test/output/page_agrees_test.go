@@ -56,9 +56,10 @@ func (p tab) testThreads(t *testing.T) {
 
 func (p tab) testForeignClock(t *testing.T) {
 	p.Write("main.c", `#include <dlfcn.h>
+#include <time.h>
 int main(void) {
 	dlclose(dlopen("libm.so.6", RTLD_NOW)); dlclose(dlopen("libresolv.so.2", RTLD_NOW));
-	for (volatile int i = 0; i < 1e8; i++);
+	while (clock() < CLOCKS_PER_SEC / 4) for (volatile int i = 0; i < 1e6; i++);
 }`)
 	testprog.NeedRoot(t)
 	p.Must("perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "20000000", "-o", "t", p.Build("main", "gcc main.c"))

@@ -169,7 +169,7 @@ var oldRust = regexp.MustCompile(`rustc 1\.(5\d|6[0-4])\.`)
 
 func TestShapes(t *testing.T) {
 	commands := []string{
-		"gcc -g -O0 shapes.c", "gcc -g -O2 shapes.c", "gcc -gdwarf-2 -O1 -no-pie shapes.c", "clang-19 -g -O0 shapes.c", "clang-19 -g -O2 shapes.c",
+		"gcc -g -O0 shapes.c", "gcc -g -O2 shapes.c", "gcc -gdwarf-2 -O1 -falign-functions -no-pie shapes.c", "clang-19 -g -O0 shapes.c", "clang-19 -g -O2 shapes.c",
 		"g++ -std=c++20 -g -O2 shapes.cc", "clang++-19 -std=c++20 -stdlib=libc++ -g -O2 shapes.cc",
 		"go build shapes.go", "rustc --edition=2021 -g shapes.rs", "rustc --edition=2021 -g -O shapes.rs",
 	}

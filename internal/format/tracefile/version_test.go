@@ -113,11 +113,20 @@ func TestGoldenTraceWithSpans(t *testing.T) {
 	}
 }
 
+var doubtful = event.Schema{Name: "loop.c:7", Inexact: true, Fields: []event.Field{{Name: "i", Unverified: true}}}
+
+func TestDoubtsAreStored(t *testing.T) {
+	want := []event.Event{{Kind: event.Call, Time: 1, Schema: &doubtful, Data: value.AppendAbsent(nil)}}
+	if diff := cmp.Diff(want, mustDecode(t, encode(t, want))); diff != "" {
+		t.Error(diff)
+	}
+}
+
 // What is added to the model must be added to the format, and to the examples.
 func TestExamplesUseAllOfTheModel(t *testing.T) {
 	events := everything()
-	unstored := []string{"Thread", "Callers", "Calls", "Handle", "Root", "Probe"}
-	for _, examples := range []any{events, []event.Info{info}, []event.Schema{*schema, keyedSpan}, schema.Fields, stack.Frames, []event.Mapping{*mapping}} {
+	unstored := []string{"Thread", "Callers", "Calls", "Handle", "Root", "Probe", "Tally"}
+	for _, examples := range []any{events, []event.Info{info}, []event.Schema{*schema, keyedSpan, doubtful}, slices.Concat(schema.Fields, doubtful.Fields), stack.Frames, []event.Mapping{*mapping}} {
 		list := reflect.ValueOf(examples)
 		for field := range list.Type().Elem().Fields() {
 			used := slices.Contains(unstored, field.Name)

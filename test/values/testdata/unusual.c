@@ -1,7 +1,7 @@
 // Layouts and conventions that only gcc has.
 #define _GNU_SOURCE
 #include <stdint.h>
-#include <sys/socket.h>
+#include <netinet/in.h>
 #include <uchar.h>
 #include <wchar.h>
 #define KEPT __attribute__((noipa))
@@ -29,6 +29,6 @@ int main(void)
 	receive(&a);
 	receive(&b);
 	sink = grow(100).start + usual(100).start;
-	transparent((struct sockaddr *)0x1230, 7);
+	transparent(&(struct sockaddr_in){AF_INET, 0x5000, {0x100007f}}, 7);
 	wide(L"naïve", u"clef 𝄞", &(struct label){L"tag"});
 }
