@@ -138,7 +138,7 @@ type Prologue struct {
 	// End is the offset in the code up to which it was followed. Holds has the
 	// registers that are then a copy of something that the function was given.
 	End   int
-	Holds map[addr.Reg]Part
+	Holds Registers
 	// Called is the offset in the code after its first call, or zero.
 	Called int
 }

@@ -34,6 +34,17 @@ func (h held) limit(size int64) held {
 	return h
 }
 
+// Registers says what each register holds.
+type Registers []held
+
+// Copy returns what a register is a copy of.
+func (all Registers) Copy(r addr.Reg) (Part, bool) {
+	if int(r) < 0 || int(r) >= len(all) || all[r].size <= 0 {
+		return Part{}, false
+	}
+	return Part{Size: min(all[r].size, wordSize), Source: all[r].from}, true
+}
+
 // follower interprets just the instructions that copy data. Any other makes
 // it forget what that instruction may have changed.
 type follower struct {
@@ -60,12 +71,7 @@ func (f *follower) begin(sp, count addr.Reg) {
 func untouched(r addr.Reg) held { return held{size: wordSize, from: Source{Reg: r}} }
 
 func (f *follower) finish() *Prologue {
-	f.Holds = map[addr.Reg]Part{}
-	for r, value := range f.regs {
-		if value.size > 0 {
-			f.Holds[addr.Reg(r)] = Part{Size: min(value.size, wordSize), Source: value.from}
-		}
-	}
+	f.Holds = f.regs
 	return &f.Prologue
 }
 

@@ -20,11 +20,11 @@ const rangesTried = 12
 // moved is the environment of a later point, in terms of the function's entry.
 type moved struct {
 	slotChecker
-	holds map[addr.Reg]abi.Part
+	holds abi.Registers
 }
 
 func (m moved) register(r addr.Reg) *plan.Expr {
-	part, ok := m.holds[r]
+	part, ok := m.holds.Copy(r)
 	switch {
 	case r == m.Machine.Arch.SP():
 		return m.Frame.register(r)
@@ -67,7 +67,7 @@ func (f *Frame) backtrack(described []Location) {
 
 // heldAt returns the registers that hold arguments at an address, or nil if the
 // function's first path does not lead there.
-func (f *Frame) heldAt(pc addr.Linked) map[addr.Reg]abi.Part {
+func (f *Frame) heldAt(pc addr.Linked) abi.Registers {
 	code, distance := f.code(), uint64(pc-f.start)
 	if distance > uint64(min(f.prologue().End, len(code))) {
 		return nil

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
@@ -61,7 +62,9 @@ type File struct {
 	units   map[*debuginfo.Unit]*unit
 	globals map[globalKey]*Global
 	text    *isa.Text
-	flows   map[addr.Linked]*dataflow
+	flows   cache.Map[addr.Linked, *dataflow]
+	// lenders says of a function, by its entry, whether it takes an address in its frame.
+	lenders cache.Map[addr.Linked, bool]
 }
 
 // NewFile prepares to find variables for an engine. It reads nothing yet.

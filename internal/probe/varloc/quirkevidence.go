@@ -146,7 +146,7 @@ func (f *Frame) wasTakenApart(c Piece, a *description) bool {
 		return false
 	}
 	holds := f.heldAt(f.PC)
-	part, ok := holds[f.registerOf(x)]
+	part, ok := holds.Copy(f.registerOf(x))
 	return holds != nil && addr.Reg(x.K) != f.Machine.Arch.SP() && (!ok || part.At > 0 && !part.Memory)
 }
 
@@ -252,7 +252,7 @@ func (f *Frame) isStaleCopy(found Piece, last debuginfo.Location, at addr.Linked
 		return true
 	}
 	reg := root(found.Word)
-	part, isCopy := since.Holds[f.registerOf(reg)]
+	part, isCopy := since.Holds.Copy(f.registerOf(reg))
 	return reg.Op == plan.OpReg && (isCopy && !part.Memory && part.Reg != f.registerOf(reg) || f.outlivedRegister(last, at))
 }
 
@@ -275,7 +275,8 @@ func (f *Frame) outlivedRegister(earlier debuginfo.Location, at addr.Linked) boo
 }
 
 func isUntouched(since *abi.Prologue, r addr.Reg) bool {
-	return since.Holds[r] == abi.Part{Size: WordSize, Source: abi.Source{Reg: r}}
+	part, _ := since.Holds.Copy(r)
+	return part == abi.Part{Size: WordSize, Source: abi.Source{Reg: r}}
 }
 
 // followAddress corrects the location of a large parameter that arrives as the

@@ -49,20 +49,14 @@ type write struct {
 	isCopy   bool
 }
 
-// flowsKept bounds the functions whose data flow is remembered.
-const flowsKept = 64
-
 // flowAt returns the data flow of an out-of-line function.
 func (b *File) flowAt(entry addr.Linked, function debuginfo.DIE) *dataflow {
-	if known := b.flows[entry]; known != nil {
+	if known, ok := b.flows.Get(entry); ok {
 		return known
 	}
 	if b.text == nil {
 		set, _ := isa.For(b.Machine.Arch) // Every machine has one.
 		b.text = set.NewText(b.Module.ELF().Code(), b.Module.ELF().At)
-	}
-	if b.flows == nil || len(b.flows) == flowsKept {
-		b.flows = map[addr.Linked]*dataflow{}
 	}
 	body := b.text.Decode(entry, function.Ranges(), true)
 	d := &dataflow{File: b, body: body, steps: make([]*step, len(body.Insts))}
@@ -71,8 +65,7 @@ func (b *File) flowAt(entry addr.Linked, function debuginfo.DIE) *dataflow {
 			d.loops = append(d.loops, addr.Range{Start: in.Target, End: in.Next()})
 		}
 	}
-	b.flows[entry] = d
-	return d
+	return b.flows.Put(entry, d, 400*len(body.Insts))
 }
 
 func (d *dataflow) step(i int) *step {
@@ -104,7 +97,7 @@ func (d *dataflow) step(i int) *step {
 		}
 	}
 	for r := range d.Machine.Vector + 16 {
-		if part, isCopy := done.Holds[r]; r != base && r != d.Machine.Arch.SP() && !isUntouched(done, r) {
+		if part, isCopy := done.Holds.Copy(r); r != base && r != d.Machine.Arch.SP() && !isUntouched(done, r) {
 			copyOf(cell{n: int64(r)}, 1, part.Source, isCopy)
 		}
 	}
@@ -116,7 +109,12 @@ func (d *dataflow) step(i int) *step {
 
 // reaching returns the definitions, seen through copies, whose value a cell may hold
 // before the instruction at pc. It returns none if they are too far to find.
-func (d *dataflow) reaching(c cell, pc addr.Linked) (found []definition) {
+func (d *dataflow) reaching(c cell, pc addr.Linked) []definition {
+	return d.reachingIf(c, pc, func([]definition) bool { return true })
+}
+
+// reachingIf also returns none as soon as those found so far are of no use.
+func (d *dataflow) reachingIf(c cell, pc addr.Linked, useful func([]definition) bool) (found []definition) {
 	type state struct {
 		before int
 		cell
@@ -127,9 +125,10 @@ func (d *dataflow) reaching(c cell, pc addr.Linked) (found []definition) {
 	add := func(def definition) {
 		if !slices.Contains(found, def) {
 			found = append(found, def)
+			ok = ok && useful(found)
 		}
 	}
-	for ; ok && len(pending) > 0; ok = len(seen) < maxSearch {
+	for ; ok && len(pending) > 0; ok = ok && len(seen) < maxSearch {
 		s := pending[len(pending)-1]
 		if pending = pending[:len(pending)-1]; seen[s] {
 			continue

@@ -70,18 +70,33 @@ func (f *Frame) arrivesIn(v *Variable) (abi.Source, bool) {
 // largestCaller is the size in bytes of the largest caller that is searched.
 const largestCaller = 1 << 14
 
+// flowOfCaller returns nil for a caller that takes no address in its frame, or is too large.
 func (b *File) flowOfCaller(call callSite) *dataflow {
 	entry, ok := call.caller.EntryPC()
 	if !ok || call.returnTo < entry || call.returnTo-entry > largestCaller {
 		return nil
 	}
-	return b.flowAt(entry, call.caller)
+	lends, known := b.lenders.Get(entry)
+	if known && !lends {
+		return nil
+	}
+	flow := b.flowAt(entry, call.caller)
+	if !known {
+		lends = slices.ContainsFunc(flow.body.Insts, func(in isa.Inst) bool {
+			_, takes := flow.frameAddressIn(in)
+			return takes && !in.Padding
+		})
+		if !b.lenders.Put(entry, lends, 0) {
+			return nil
+		}
+	}
+	return flow
 }
 
 // frameAddressIn tells which offset in the frame an instruction takes the address of.
 func (d *dataflow) frameAddressIn(in isa.Inst) (int64, bool) {
 	effect := d.text.Effect(in)
-	if effect.CopyBits != WordBits || effect.To == effect.From {
+	if effect.CopyBits != WordBits || effect.To == effect.From || effect.From != d.Machine.Arch.SP() && effect.From != d.Machine.Arch.FP() {
 		return 0, false
 	}
 	row, _ := d.callFrames().RowAt(in.Addr)
@@ -95,11 +110,14 @@ func (d *dataflow) loanAt(call callSite, argument abi.Source, size int64) (loan,
 		row, _ := d.callFrames().RowAt(at)
 		passed = cell{true, argument.At - d.Machine.ReturnAddress - row.CFA.Offset}
 	}
-	i, ok := d.body.Find(version{defs: d.reaching(passed, at)}.madeBy())
-	if !ok {
-		return l, false
+	isFrameAddress := func(defs []definition) bool {
+		i, ok := d.body.Find(version{defs: defs}.madeBy())
+		if ok {
+			l.offset, ok = d.frameAddressIn(d.body.Insts[i])
+		}
+		return ok
 	}
-	if l.offset, ok = d.frameAddressIn(d.body.Insts[i]); !ok {
+	if d.reachingIf(passed, at, isFrameAddress) == nil {
 		return l, false
 	}
 	taken := false
@@ -191,9 +209,11 @@ func (l loan) isStoredInScope(t *types.Type) bool {
 // in a caller's frame. Where the caller's code does not tell, nothing else does.
 func (f *Frame) mayBeUnfilled(v *Variable) bool {
 	target, loans := f.loansOf(v)
-	if !slices.ContainsFunc(loans, func(l loan) bool { return l.shared && target.IsRecord() && !l.isStoredInScope(target) }) {
-		return false
-	}
+	return slices.ContainsFunc(loans, func(l loan) bool { return l.shared }) && target.IsRecord() && f.ignores(v) &&
+		slices.ContainsFunc(loans, func(l loan) bool { return l.shared && !l.isStoredInScope(target) })
+}
+
+func (f *Frame) ignores(v *Variable) bool {
 	from, _ := f.arrivesIn(v)
 	if from.Memory {
 		return !f.mentions(from.At, WordSize)
