@@ -36,7 +36,7 @@ func eachProgram(b *testing.B, names []string, measure func(*runner)) {
 			b.Run(name, func(b *testing.B) {
 				measure(&runner{
 					Dir: testprog.NewDir(b, testprog.Files{"in": ""}), Program: corpus.Get(b, name), b: b,
-					sonde: testprog.Sonde(b), llvm: testprog.Need(b, "llvm-symbolizer-19"), env: []string{noCache},
+					sonde: testprog.Sonde(b), llvm: testprog.Need(b, "llvm-symbolizer-22", "llvm-symbolizer-19"), env: []string{noCache},
 				})
 				b.ReportMetric(0, "ns/op")
 			})

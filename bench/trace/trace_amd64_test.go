@@ -95,7 +95,8 @@ func (x bench) withBpftrace(w workload) float64 {
 }
 
 func (x bench) withScript(w workload, script string) float64 {
-	return x.cost(x.Must("unshare", "-m", testprog.Need(x.b, "bpftrace"), "-o", "bpftrace.txt", "-e", script, "-c", x.target+" "+w.args()))
+	return x.cost(x.Must("unshare", "-m", "sh", "-c", `mount -t tracefs none /sys/kernel/tracing; exec "$0" "$@"`,
+		testprog.Need(x.b, "bpftrace"), "-o", "bpftrace.txt", "-e", script, "-c", x.target+" "+w.args()))
 }
 
 // BenchmarkHit measures the CPU time that a call takes in the target.
