@@ -25,7 +25,7 @@ struct hit {
 #define cell(offset) (*(struct cell *)(scratch + (offset)))
 
 // The scratch space starts with the cells. Room for the head of a record lies before its body.
-enum { MARK = 0x736f6e6465, IDLE = 1 << 20, PREFETCH_WORDS = 48, LONGEST_STACK = 8 << 20 };
+enum { MARK = 0x736f6e6465, IDLE = 1 << 20, PREFETCH_WORDS = 128, LONGEST_STACK = 8 << 20 };
 
 INLINE u64 time_of(struct hit *h) { return h->time ? h->time : (h->time = next_time(h->thread)); }
 
@@ -112,7 +112,7 @@ INLINE bool emit(struct hit *h, u8 *scratch, u32 tag, u64 began, u32 end)
 	for (const u16 *n = stores, *last = n + site->stores; n != last; n++)
 		*at++ = word[*n];
 	if (unlikely(!direct))
-		return write_record(h->thread, r, start, words);
+		return write_record(h->thread, r, start, words, idle < IDLE);
 	__builtin_prefetch(start + PREFETCH_WORDS, 1);
 	__builtin_prefetch(start + PREFETCH_WORDS + 8, 1);
 	for (const u64 *last = at + end / 8; at != last;)
@@ -178,7 +178,7 @@ static u64 header_word(struct hit *h, u32 at)
 		t->named = h->time;
 	}
 	if (t->name[0] != h->recorder->out.name[0] || t->name[1] != h->recorder->out.name[1])
-		h->recorder->stop = h->recorder->out.count;
+		h->recorder->time = 0; // After a pause, a stream looks at the name.
 	return t->name[at != RECORD_COMM];
 }
 
@@ -458,6 +458,8 @@ static RARE struct recorder *prepare(struct thread *t, const struct site *site, 
 	struct recorder *r = &t->recorder;
 	for (int n = 0; r && r->busy && !is_abandoned(t, r->busy, sp); n++)
 		r = r->inner || n == MAX_NESTING ? r->inner : (r->inner = allocate(sizeof *r));
+	if (r)
+		repair(r);
 	if (r && r->scratch_size < site->scratch) {
 		u32 size = r->scratch_size + site->scratch;
 		u8 *scratch = allocate(size);

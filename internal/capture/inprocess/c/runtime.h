@@ -49,6 +49,9 @@ struct recorder {
 	u32 stop; // the count before which a record needs no care
 	u64 time; // of the last record
 	struct writer out;
+	u64 named;          // when the thread's name was last looked at
+	struct writer next; // while committing: what out is becoming
+	bool committing;
 	struct recorder *inner;
 };
 
@@ -280,7 +283,10 @@ bool was_renamed(const struct writer *w);
 void end_stream(struct writer *w);
 void count_lost(struct writer *w, u64 events);
 // Adds all of a record, or nothing.
-bool write_record(struct thread *t, struct recorder *r, const u64 *words, u32 size);
+// It looks at the thread's name unless steady says that no pause or change came before.
+bool write_record(struct thread *t, struct recorder *r, const u64 *words, u32 size, bool steady);
+// Finishes what a hit was doing when a handler jumped out of it.
+void repair(struct recorder *r);
 
 // Returns the count at which to look at a stream again. A thread tends to be named
 // early on, so its first stops come sooner.

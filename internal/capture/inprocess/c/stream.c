@@ -114,23 +114,38 @@ static void undo(struct writer *w, const struct writer *before)
 	*w = *before;
 }
 
-// It works on a copy of the writer, so that a handler that never returns leaves the stream sound.
-RARE bool write_record(struct thread *t, struct recorder *r, const u64 *words, u32 size)
+void repair(struct recorder *r)
 {
+	signal_fence();
+	if (r->committing)
+		r->out = r->next, r->stop = r->next.count;
+	signal_fence();
+	r->committing = false;
+}
+
+// It works on a copy of the writer, so that a handler that never returns leaves the stream sound.
+RARE bool write_record(struct thread *t, struct recorder *r, const u64 *words, u32 size, bool steady)
+{
+	enum { NAME_INTERVAL = 250000 }; // Only another thread can change it unseen.
 	u32 freed = load(shared.control.freed);
 	if (r->out.full && r->out.freed == freed)
 		return false;
 	bool written = r->out.stream || open_stream(&r->out, t);
 	struct writer w = r->out;
 	if (written) {
-		written = put_name(&w) && (!w.losing || put(&w, TAG_LOST, load(w.stream->lost))) && put_words(&w, words, size);
+		bool named = steady && !w.losing && w.count >= CHUNK_WORDS && r->time - r->named < NAME_INTERVAL;
+		r->named = named ? r->named : r->time;
+		written = (named || put_name(&w)) && (!w.losing || put(&w, TAG_LOST, load(w.stream->lost))) && put_words(&w, words, size);
 		if (!written)
 			undo(&w, &r->out);
 	}
-	u64 mask = w.chunk != r->out.chunk ? block_signals() : ~0ul;
 	w.full = w.losing = !written, w.freed = freed;
-	r->out = w, r->stop = written ? stop_after(w.count) : w.count;
-	restore_signals(mask);
+	r->next = w;
+	signal_fence();
+	r->committing = true;
+	repair(r);
+	if (written)
+		r->stop = stop_after(w.count);
 	if (written)
 		store(w.stream->count, w.count);
 	return written;

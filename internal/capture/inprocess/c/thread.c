@@ -71,7 +71,7 @@ static void identify(struct thread *t, u32 tid, u32 life, u32 parent)
 static void reset(struct thread *t)
 {
 	for (struct recorder *r = &t->recorder; r; r = r->inner)
-		r->busy = NULL, r->stop = 0, r->out = (struct writer){};
+		r->busy = NULL, r->stop = 0, r->committing = false, r->out = (struct writer){};
 	t->calls.begun = t->lent = t->borrowing = false, t->calls.out = (struct writer){};
 	t->by_id = t->by_pointer = NULL, t->child = NULL, t->go_stack = NULL, t->named = 0;
 }
