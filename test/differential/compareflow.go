@@ -59,7 +59,7 @@ func (c *Comparison) checkStates(group string, events, states, around []record, 
 // firstUnmatched returns the first event that fits no state after those of the earlier events, or -1.
 func firstUnmatched(events, states []record, variables []string, trusted func(record, string) bool) int {
 	step := 1
-	if len(events) > len(states) { // A turn gives several.
+	if len(events) != len(states) { // Some turn may give several.
 		step = 0
 	}
 	return slices.IndexFunc(events, func(event record) bool {

@@ -59,6 +59,9 @@ var faults = map[string][]uint64{
 	"rustc-O":  {213},
 }
 
+// smallFaults has the same for the programs of scripts/differential.
+var smallFaults = map[string][]uint64{"gcc-O2": {1068, 1126, 1127}}
+
 // tracer runs a program with its probes, and checks the events.
 type tracer func(t *testing.T, c *Comparison, dir *testprog.Dir, p *Program, probes []string)
 
@@ -122,6 +125,9 @@ func compareBuilds(t *testing.T, chosen [][2]string, faults map[string][]uint64,
 			if *seed == 1 && *seeds == 1 {
 				for _, n := range faults[name] {
 					check(n, Mix{Functions: 40})
+				}
+				for _, n := range smallFaults[name] {
+					check(n, Mix{Functions: 4, Flows: 2, Unusual: true})
 				}
 			}
 			c.Report()

@@ -12,12 +12,11 @@ import (
 )
 
 // Every compiler's optimizer moves, merges and drops assignments without always
-// mending their description. So inside optimized code a variable that is assigned
+// correcting their description. So inside optimized code a variable that is assigned
 // twice may be described with its value from an earlier or later statement.
 //
-// Its history tells three cases apart. If the code contradicts the description, the
-// value is missing. If the variable only ever has the value that it began with, that is
-// right. Otherwise there is only the compiler's word, and the value is marked as unverified.
+// If the code contradicts the description, the value is missing. The code cannot confirm
+// it, since an assignment that nothing reads may leave no trace. So it is marked as unverified.
 
 const (
 	notUpdatedInLoop = plan.Uncertain + " (not updated in this loop)"
@@ -25,8 +24,7 @@ const (
 	assignedLate     = plan.Uncertain + " (an earlier assignment runs later)"
 )
 
-// verify returns a variable's location unless the code contradicts it, and counts it in
-// Unverified unless the code confirms it.
+// verify returns a variable's location unless the code contradicts it, and counts it in Unverified.
 func (f *Frame) verify(v *Variable, described Location) Location {
 	if !f.mayBeReordered(v) || described.Reason(Endless) != "" {
 		return described
@@ -34,13 +32,10 @@ func (f *Frame) verify(v *Variable, described Location) Location {
 	if !f.IsLine || f.Line == 0 {
 		return f.verifyInlined(v, described)
 	}
-	h := f.historyOf(v)
-	if reason := h.contradiction(); reason != "" {
+	if reason := f.historyOf(v).contradiction(); reason != "" {
 		return Missing(reason)
 	}
-	if !h.isAssignedOnce() {
-		f.Unverified++
-	}
+	f.Unverified++
 	return described
 }
 
@@ -87,24 +82,6 @@ func (f *Frame) mayBeReordered(v *Variable) bool {
 		return false
 	}
 	return location.Class() != debuginfo.ClassBlock || f.locationOf(v.DIE).Address() == nil
-}
-
-// isAssignedOnce needs gcc's description, since Go and LLVM may drop an assignment without a trace.
-func (h *history) isAssignedOnce() bool {
-	f, v := h.frame, h.variable
-	if !f.unit.gcc || h.partial || slices.ContainsFunc(h.all, h.endsEarly) {
-		return false
-	}
-	return len(h.here) > 0 && !slices.ContainsFunc(h.here, func(here version) bool {
-		switch declared := v.DIE.Decl().Line; {
-		case here.constant || len(h.others(here)) > 0 || here.formula == "" && len(here.defs) != 1:
-			return true
-		case v.Param:
-			return !f.inlined() && (here.formula != "" || here.madeBy() != 0)
-		default:
-			return declared >= f.Line || here.formula == "" && (here.madeBy() == 0 || f.lineAt(here.madeBy()) != declared)
-		}
-	})
 }
 
 func (h *history) contradiction() plan.Reason {

@@ -1,6 +1,7 @@
 package varloc
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"slices"
 
@@ -58,13 +59,18 @@ func (f *Frame) callSites() []callSite {
 	if u.calls != nil || u.Unit == nil {
 		return u.calls[f.start]
 	}
-	u.calls = map[addr.Linked][]callSite{}
+	u.calls, u.tailCalls = map[addr.Linked][]callSite{}, map[debuginfo.DIE][]callSite{}
 	eachCall(u.Root(), debuginfo.DIE{}, 0, func(call, caller debuginfo.DIE) {
 		returnTo, ok := call.Attr(dwarf.AttrCallReturnPC).Addr()
 		if !ok {
 			returnTo, _ = call.Attr(dwarf.AttrLowpc).Addr()
 		}
-		if callee, ok := f.Machine.Callee(f.Module.ELF().At(returnTo-f.Machine.CallSize), returnTo); ok && !isTailCall(call) {
+		if isTailCall(call) {
+			named := cmp.Or(call.Attr(dwarf.AttrCallOrigin).Ref(), call.Attr(dwarf.AttrAbstractOrigin).Ref())
+			if named.Valid() {
+				u.tailCalls[named] = append(u.tailCalls[named], callSite{call, caller, returnTo})
+			}
+		} else if callee, ok := f.Machine.Callee(f.Module.ELF().At(returnTo-f.Machine.CallSize), returnTo); ok {
 			u.calls[callee] = append(u.calls[callee], callSite{call, caller, returnTo})
 		}
 	})

@@ -106,6 +106,8 @@ type unit struct {
 	// rangeBodies has the Go functions in which a range over a function has a body.
 	rangeBodies map[string]bool
 	calls       map[addr.Linked][]callSite
+	// tailCalls has those by the function that they name.
+	tailCalls map[debuginfo.DIE][]callSite
 }
 
 func (b *File) unitOf(u *debuginfo.Unit) *unit {

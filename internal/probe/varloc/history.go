@@ -46,8 +46,6 @@ type history struct {
 	variable *Variable
 	// here has a version for each piece at the point, and all those at both ends of each range.
 	here, all []version
-	// partial says that there are more.
-	partial bool
 }
 
 func (f *Frame) historyOf(v *Variable) *history {
@@ -58,7 +56,6 @@ func (f *Frame) historyOf(v *Variable) *history {
 		h.here = []version{{Range: addr.Range{End: ^addr.Linked(0)}, constant: true}}
 	}
 	expr, _ := f.locationHere(location)
-	h.partial = len(list) > maxRanges
 	for _, l := range list {
 		if l.Everywhere {
 			l.Range = addr.Range{End: ^addr.Linked(0)}
@@ -66,7 +63,7 @@ func (f *Frame) historyOf(v *Variable) *history {
 		if len(expr) > 0 && len(l.Expr) > 0 && &l.Expr[0] == &expr[0] {
 			h.here = h.versions(l, f.PC)
 		}
-		if last, _ := h.body.Find(l.End); !h.partial && !l.Everywhere {
+		if last, _ := h.body.Find(l.End); len(list) <= maxRanges && !l.Everywhere {
 			if h.all = append(h.all, h.versions(l, l.Start)...); last > 0 && h.body.Insts[last-1].Addr > l.Start {
 				h.all = append(h.all, h.versions(l, h.body.Insts[last-1].Addr)...)
 			}
@@ -140,17 +137,6 @@ func (h *history) cellOf(ops dwarfop.Expr, pc addr.Linked) (cell, bool) {
 // others returns the versions of a piece that differ from one.
 func (h *history) others(v version) []version {
 	return slices.DeleteFunc(slices.Clone(h.all), func(w version) bool { return w.piece != v.piece || w.equals(v) })
-}
-
-// endsEarly reports whether a description stops although its cell still has the value.
-// That is the trace of an assignment for which no code was needed.
-func (h *history) endsEarly(v version) bool {
-	if v.cell == nil || !h.variable.DIE.Parent().Contains(v.End) ||
-		slices.ContainsFunc(h.all, func(w version) bool { return w.piece == v.piece && w.Contains(v.End) }) {
-		return false
-	}
-	i, ok := h.body.Find(v.End)
-	return ok && i > 0 && h.body.Insts[i-1].Flow.Continues() && v.equals(version{defs: h.reaching(*v.cell, v.End)})
 }
 
 // lineAt returns the line of the probed function that an instruction belongs to, or zero.

@@ -289,7 +289,12 @@ func (f *Frame) followAddress(v *Variable, described Location) Location {
 	}
 	base, _ := split(address)
 	_, everywhere := f.locationHere(v.DIE.Attr(dwarf.AttrLocation))
-	if !everywhere || base.Op != plan.OpReg || addr.Reg(base.K) == f.Machine.Arch.SP() || addr.Reg(base.K) == f.Machine.Arch.FP() {
+	if !everywhere || base.Op != plan.OpReg || addr.Reg(base.K) == f.Machine.Arch.SP() {
+		return described
+	}
+	// On amd64, the frame pointer's register is an ordinary one unless the frame is found from it.
+	row, _ := f.callFrames().RowAt(f.PC)
+	if addr.Reg(base.K) == f.Machine.Arch.FP() && (f.Machine.Holder != nil || row.CFA.Expr != nil || row.CFA.Reg != f.Machine.Arch.SP()) {
 		return described
 	}
 	if f.Machine.Holder == nil { // Only ms_abi passes it so.

@@ -38,7 +38,7 @@ func (f *Frame) loansOf(v *Variable) (target *types.Type, all []loan) {
 	}
 	calls := f.callSites()
 	if len(calls) == 0 {
-		return nil, nil
+		return target, nil
 	}
 	from, ok := f.arrivesIn(v)
 	if !ok {
@@ -209,8 +209,28 @@ func (l loan) isStoredInScope(t *types.Type) bool {
 // in a caller's frame. Where the caller's code does not tell, nothing else does.
 func (f *Frame) mayBeUnfilled(v *Variable) bool {
 	target, loans := f.loansOf(v)
+	if target != nil && f.mayOutliveLender(v, target) {
+		return f.ignores(v)
+	}
 	return slices.ContainsFunc(loans, func(l loan) bool { return l.shared }) && target.IsRecord() && f.ignores(v) &&
 		slices.ContainsFunc(loans, func(l loan) bool { return l.shared && !l.isStoredInScope(target) })
+}
+
+// mayOutliveLender reports whether a tail call passes an address in the frame that it gives up.
+// gcc allows that if the function ignores the parameter.
+func (f *Frame) mayOutliveLender(v *Variable, target *types.Type) bool {
+	calls := slices.Concat(f.unit.tailCalls[f.outer], f.unit.tailCalls[f.outer.Attr(dwarf.AttrAbstractOrigin).Ref()])
+	return slices.ContainsFunc(calls[:min(len(calls), maxCallSites)], func(call callSite) bool {
+		flow := f.flowOfCaller(call)
+		from, ok := f.arrivesIn(v)
+		if flow == nil || !ok {
+			return false
+		}
+		jump, _ := flow.body.Find(call.returnTo)
+		call.returnTo = flow.body.Insts[max(jump-1, 0)].Addr + f.Machine.CallSize // A jump may be shorter than a call.
+		_, isLoan := flow.loanAt(call, from, target.Size)
+		return isLoan
+	})
 }
 
 func (f *Frame) ignores(v *Variable) bool {
