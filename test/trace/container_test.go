@@ -103,3 +103,14 @@ func TestALibraryIsOverwrittenInItsContainer(t *testing.T) {
 		testprog.Contains(t, lines[1], `"frames":[]`)
 	}
 }
+
+func TestAFileIsCopiedUpWhileItRuns(t *testing.T) {
+	b := newBench(t, `int main(void) { return step("ready"); }`)
+	r := b.Run("unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec", `
+		mkdir all; mount -t tmpfs none all; cd all; mkdir image upper work root; cp ../prog image
+		mount -t overlay none -o lowerdir=image,upperdir=upper,workdir=work root
+		mkfifo gate out; root/prog < gate > out & exec 3> gate; read ready < out
+		chmod 700 root/prog
+		"$0" trace -a -d 100ms root/prog:work`, b.sonde)
+	testprog.Contains(t, r.Stderr, "not all probes in")
+}

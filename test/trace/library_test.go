@@ -137,3 +137,24 @@ func TestIndirectFunctions(t *testing.T) {
 		values(b, sonde.Finish(), "1 7777")
 	}
 }
+
+func TestAnIndirectFunctionThatOnlyDlsymBound(t *testing.T) {
+	b := newBench(t, `int main(void) { void *handle = load("./scale.so"); dlsym(handle, "scale"); step("ready"); }`)
+	b.Write("scale.c", `static int twice(int n) { return 2 * n; } static void *choose(void) { return twice; }
+		int scale(int n) __attribute__((ifunc("choose")));`)
+	b.Build("scale.so", "gcc -shared -fPIC scale.c")
+	target := b.Start("./prog")
+	target.Await("ready")
+	sonde := b.attach(target, "scale()")
+	target.Proceed()
+	testprog.Contains(t, sonde.Finish().Stderr, "not bound yet, such as scale")
+}
+
+func TestCodeMappedWithoutTheLoaderIsLate(t *testing.T) {
+	b := newBench(t, `int main(void) {
+		mmap(NULL, 1 << 14, PROT_READ | PROT_EXEC, MAP_PRIVATE, open("own.so", O_RDONLY), 0);
+		return !load("libm.so.6");
+	}`)
+	b.plugin("own.so", "plug")
+	testprog.Contains(t, b.trace("--engine", "kernel", "*:plug", "--", "./prog").Stderr, "1 armed late")
+}

@@ -76,6 +76,8 @@ type process struct {
 	changesUser bool
 	// gained says that probes were added since settle last looked.
 	gained bool
+	// unheld says that some are in code that the loader did not map, and so nothing held.
+	unheld bool
 }
 
 // New returns an armer with no processes.
@@ -117,6 +119,7 @@ func (a *Armer) Start(images []planner.Image, running bool) error {
 		switch {
 		case image.PID == 0:
 			a.armEveryone(choices)
+			a.verifyRunning()
 		case running:
 			a.lookAt(p, func(*proc.Process) ([]proc.Object, error) { return image.Objects, nil })
 		default:
@@ -136,7 +139,7 @@ func (a *Armer) Start(images []planner.Image, running bool) error {
 		if running {
 			a.restoreInPlace(p) // For its warning.
 		}
-		p.gained = false
+		p.gained, p.unheld = false, false
 	}
 	return a.failure
 }
@@ -182,13 +185,15 @@ func (a *Armer) armEveryone(choices []planner.Choice) {
 			continue
 		}
 		pids, _ := proc.List()
+		var bound []*plan.Indirect
 		for _, pid := range pids {
 			if target, err := proc.Open(pid); err == nil {
 				objects, _ := target.Objects(a.planner.Files)
-				a.armBound(a.everyone, target, u, objects)
+				bound = append(bound, a.armBound(a.everyone, target, u, objects)...)
 				target.Close()
 			}
 		}
+		a.noteUnbound(u, bound)
 	}
 }
 
@@ -252,8 +257,13 @@ func (a *Armer) lookAt(p *process, objectsOf func(*proc.Process) ([]proc.Object,
 	a.watchLoader(p, choices, objects)
 	a.watchCatches(p, choices, objects)
 	for _, c := range choices {
-		if u := a.armChoice(p, c, isMapped(c.File)); u != nil && len(u.plan.Indirect) > 0 && target != nil {
-			a.armBound(p, target, u, objects)
+		u := a.armChoice(p, c, isMapped(c.File))
+		if u == nil {
+			continue
+		}
+		p.unheld = p.unheld || !slices.ContainsFunc(objects, func(o proc.Object) bool { return o.Handle == c.File.Object.Handle && !o.Foreign })
+		if len(u.plan.Indirect) > 0 && target != nil {
+			a.noteUnbound(u, a.armBound(p, target, u, objects))
 		}
 	}
 	for _, l := range p.links {
@@ -307,10 +317,10 @@ func (a *Armer) watchLoader(p *process, choices []planner.Choice, objects []proc
 
 // settle counts what a process gained as late, unless it waited meanwhile.
 func (a *Armer) settle(p *process, waited bool) {
-	if p.gained && !waited {
+	if p.gained && (!waited || p.unheld) {
 		a.late.Add(1)
 	}
-	p.gained = false
+	p.gained, p.unheld = false, false
 }
 
 // Stop removes every probe.

@@ -73,10 +73,11 @@ func (p *process) covers(f *planner.File, probe int, function addr.Linked) bool 
 
 // armBound arms the implementations of a unit's IFUNCs whose resolvers ran
 // before they were watched, by reading the slots that the loader has filled.
-func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []proc.Object) {
+// It returns those that it found.
+func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []proc.Object) (bound []*plan.Indirect) {
 	mem, err := target.Memory(os.O_RDONLY)
 	if err != nil {
-		return
+		return nil
 	}
 	defer mem.Close()
 	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
@@ -92,8 +93,21 @@ func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []pr
 				m := code(maps).at(chosen)
 				if m != nil && (m.Handle == u.file.Object.Handle || m.Path == proc.VDSO) {
 					a.implement(p, indirect, m, chosen)
+					bound = append(bound, indirect)
 				}
 			}
+		}
+	}
+	return bound
+}
+
+// noteUnbound tells of the IFUNCs whose resolvers may have run for dlsym alone, before sonde came.
+func (a *Armer) noteUnbound(u *unit, bound []*plan.Indirect) {
+	for i := 0; a.starting && i < len(u.plan.Indirect); i++ {
+		if indirect := &u.plan.Indirect[i]; !slices.Contains(bound, indirect) {
+			a.planner.Say(fmt.Sprintf("note: indirect functions that are not bound yet, such as %s, are armed when they are; "+
+				"until then, calls through a pointer from an earlier dlsym are missed", indirect.Name))
+			return
 		}
 	}
 }

@@ -85,6 +85,15 @@ func (a *Armer) verify(p *process, l *link) {
 	}
 }
 
+// verifyRunning does the same for the processes that -a finds running.
+func (a *Armer) verifyRunning() {
+	for _, l := range a.everyone.links {
+		for _, p := range a.running {
+			a.verify(p, l)
+		}
+	}
+}
+
 // isPatched reports, and sees that the user learns, that a running process has
 // changed the code at one of a unit's sites, as hooks and live patches do. The
 // kernel would run the file's instruction there, and go on inside the patch.

@@ -26,6 +26,8 @@ type Object struct {
 	event.Mapping
 	// Main marks the executable, and Loader its dynamic loader.
 	Main, Loader bool
+	// Foreign marks one that the program mapped without the loader.
+	Foreign bool
 }
 
 // Module opens the object, with its debug files looked for in its process's root.
@@ -130,6 +132,10 @@ func sortByLoad(objects []Object, thread *os.File, a auxv, maps []event.Mapping)
 			rank[objects[i].Start] = n + 1
 		}
 	}
+	for i := range objects {
+		o := &objects[i]
+		o.Foreign = len(rank) > 0 && rank[o.Start] == 0 && !o.Main && !o.Loader
+	}
 	place := func(o Object) int {
 		switch {
 		case o.Main:
@@ -162,8 +168,15 @@ func loadedDynamicSections(thread *os.File, a auxv) []addr.Runtime {
 		return nil
 	}
 	var sections []addr.Runtime
-	next := words(mem, debug, 2)[1]
-	for n := 0; next != 0 && n < maxLoaded; n++ {
+	var next uint64
+	for n := 0; (next != 0 || debug != 0) && n < maxLoaded; n++ {
+		if next == 0 { // From version 2 on, r_next leads to the namespaces of dlmopen.
+			list := words(mem, debug, 6)
+			if next, debug = list[1], list[5]; uint32(list[0]) < 2 {
+				debug = 0
+			}
+			continue
+		}
 		entry := words(mem, next, 4) // l_addr, l_name, l_ld, l_next
 		// The vDSO is on the list, but not among the objects.
 		if entry[0] != a.vdso {
