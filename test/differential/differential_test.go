@@ -60,7 +60,7 @@ var faults = map[string][]uint64{
 }
 
 // smallFaults has the same for the programs of scripts/differential.
-var smallFaults = map[string][]uint64{"gcc-O2": {1068, 1126, 1127}}
+var smallFaults = map[string][]uint64{"gcc-O2": {1068, 1126, 1127}, "clang-O2": {1105}}
 
 // tracer runs a program with its probes, and checks the events.
 type tracer func(t *testing.T, c *Comparison, dir *testprog.Dir, p *Program, probes []string)

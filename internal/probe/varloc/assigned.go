@@ -41,12 +41,13 @@ func (f *Frame) verify(v *Variable, described Location) Location {
 
 // verifyInlined judges a parameter at the start of an inlined copy. Its first statements
 // have run by then if they need no code, and only gcc's views tell what was before.
+// LLVM may also name a register that holds something else.
 func (f *Frame) verifyInlined(v *Variable, described Location) Location {
 	isComputed := slices.ContainsFunc(described, func(c Piece) bool { return c.Word != nil && isChanged(c.Word) })
 	if isComputed && f.compiler() == byLLVM && v.Type.Size <= 2*WordSize && !v.Type.IsRecord() && f.mayHaveSkippedStatement() {
 		return Missing(assignedEarly)
 	}
-	if isComputed || f.Go || f.IsLine {
+	if isComputed || !f.unit.gcc || f.IsLine {
 		f.Unverified++
 	}
 	return described

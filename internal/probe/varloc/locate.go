@@ -44,11 +44,12 @@ func (f *Frame) arrived(v *Variable) Location {
 		f.entered = f.lang.enter(f)
 	}
 	p := f.entered[v.Index]
-	if f.IsLine && f.Go && f.Line > f.Function.Decl().Line+1 {
-		f.Unverified++
-	} else if f.IsLine && !f.Go { // Statements that need no code may have run.
-		if _, everywhere := f.locationHere(v.DIE.Attr(dwarf.AttrLocation)); !everywhere {
+	if f.IsLine { // Statements that need no code may have run.
+		if _, everywhere := f.locationHere(v.DIE.Attr(dwarf.AttrLocation)); !everywhere && !f.Go {
 			return f.verify(v, f.parameter(v, false))
+		}
+		if f.Line > f.Function.Decl().Line+1 && (f.Go || f.mayBeReordered(v)) {
+			f.Unverified++
 		}
 	}
 	if !p.IsWhole(v.Type.Size) && !f.Go && v.Type.Size != 0 && v.DIE.Has(dwarf.AttrLocation) && !f.Optimized() {

@@ -1,6 +1,8 @@
 package varloc
 
 import (
+	"slices"
+
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/types"
@@ -68,8 +70,8 @@ func init() {
 		{by: byLLVM, name: "narrowed integer", whole: (*Frame).endsNarrow},
 		{by: byLLVM, name: "stale copy", piece: (*Frame).cameBack},
 		{by: byLLVM, name: "unfilled parameter", piece: (*Frame).isUnfilledParameter},
-		{by: byLLVM, name: "packed members", piece: func(_ *Frame, c Piece, a *description) bool {
-			return c.Word != nil && a.typ.IsRecord() && isChanged(c.Word)
+		{by: byLLVM, name: "packed members", whole: func(_ *Frame, a *description) bool {
+			return a.typ.IsRecord() && slices.ContainsFunc(a.at, func(c Piece) bool { return c.Word != nil && isChanged(c.Word) })
 		}},
 		{by: byLLVM, name: "shifted member", piece: (*Frame).wasTakenApart},
 		{by: byLLVM, name: "unloaded spill", piece: (*Frame).takesStackForNumber},
