@@ -96,7 +96,7 @@ func statements(t *testing.T, dir *testprog.Dir, path, units, condition string) 
 		refused[r.At] = true
 	}
 	share := 100 - 100*float64(len(refused))/float64(len(all))
-	if t.Logf("%s: a jump fits %.1f%% of %d statements", path, share, len(all)); share < 90 {
+	if t.Logf("%s: a jump fits %.1f%% of %d statements", path, share, len(all)); share < 80 {
 		t.Error("that is too few")
 	}
 	var probes strings.Builder

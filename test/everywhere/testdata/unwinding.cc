@@ -79,7 +79,8 @@ int main() {
 	}
 
 	signal(SIGSEGV, [](int) { siglongjmp(back, 1); });
-	puts(sigsetjmp(back, 1) || !fault(nullptr) ? "fault" : "no fault");
+	int *volatile nowhere = nullptr; // The compiler must not know.
+	puts(sigsetjmp(back, 1) || !fault(nowhere) ? "fault" : "no fault");
 
 	static char stack[1 << 18];
 	getcontext(&inner);
