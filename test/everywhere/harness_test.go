@@ -25,7 +25,13 @@ import (
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
-var full = flag.Bool("full", false, "also run the large programs and test suites")
+var (
+	full = flag.Bool("full", false, "also run the large programs and test suites")
+	part = flag.Int("part", 0, "which part of its statements to probe, in a program with too many for one run")
+)
+
+// partSize is a number of statements that the runtime's tables hold, beside every call.
+const partSize = 25_000
 
 func needFull(t *testing.T) {
 	if !*full {
@@ -82,6 +88,8 @@ func statements(t *testing.T, dir *testprog.Dir, path, units, condition string) 
 	sites, err := f.Syscalls()
 	testprog.Check(t, err)
 	all, refused, resolver := statementsOf(t, m, units), map[addr.Linked]bool{}, resolve.New(m)
+	parts := slices.Collect(slices.Chunk(all, partSize))
+	all = parts[*part%len(parts)]
 	for _, at := range all {
 		offset, _ := m.ELF().Offset(at)
 		probe, err := spec.Parse(fmt.Sprintf("%#x()", uint64(offset)))

@@ -16,11 +16,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
 var kernel = flag.String("kernel", "", "run all transcripts in the backports guest, under this version of Linux")
 
 func TestGuest(t *testing.T) {
+	testprog.Long(t)
 	for _, guest := range []struct {
 		name, arch, age string
 		settings        []string // for guest-run

@@ -27,6 +27,7 @@ case $1 in __complete | completion) exec SONDE "$@" ;; esac
 `
 
 func TestCompletion(t *testing.T) {
+	testprog.Long(t)
 	const left = "\x02" // Ctrl-B
 	tests := []struct{ keys, want string }{
 		{"sonde symb\t", "symbolize"},

@@ -28,6 +28,7 @@ func goEnv(dir *testprog.Dir, name string) string {
 }
 
 func TestRelease(t *testing.T) {
+	testprog.Long(t)
 	testprog.Need(t, "dpkg-deb")
 	dir, other := cloneOfRepository(t), cloneOfRepository(t)
 	cache := "GOCACHE=" + goEnv(dir, "GOCACHE")
@@ -77,6 +78,7 @@ func TestRelease(t *testing.T) {
 
 // The binary that go install makes is linked with the C library, unlike the others.
 func TestGoInstallFromAGitURL(t *testing.T) {
+	testprog.Long(t)
 	const module = "github.com/sonde-trace/sonde"
 	dir := cloneOfRepository(t)
 	dir.Must("git", "-C", "repo", "tag", "-f", "v0.99.0")

@@ -13,6 +13,7 @@ import (
 )
 
 func TestSecondUseOfLargeFileBuildsIndex(t *testing.T) {
+	testprog.Long(t)
 	// A long constant makes .debug_info large without making it slow to build.
 	dir := testprog.NewDir(t, testprog.Files{
 		"main.c": "int main(void) { return 0; }\n",
@@ -55,6 +56,7 @@ abbrevs: .byte 1, 0x11, 0, 0x1c, 0x04, 0, 0, 0
 
 // Lines that are waiting are answered in another order than they are written in.
 func TestAnswersKeepTheOrderOfRequests(t *testing.T) {
+	testprog.Long(t)
 	p, dir, sonde := corpus.Get(t, "libc"), testprog.NewDir(t, nil), testprog.Sonde(t)
 	requests := corpus.Lines(p.Addresses(t, 5000))
 	want := dir.Must(sonde, append([]string{"symbolize", p.Binary}, strings.Fields(requests)...)...)

@@ -132,6 +132,7 @@ func show(frames []frame) string {
 }
 
 func TestRealPrograms(t *testing.T) {
+	testprog.Long(t)
 	for _, name := range corpus.Names() {
 		t.Run(name, func(t *testing.T) {
 			p := corpus.Get(t, name)
@@ -145,6 +146,7 @@ func TestRealPrograms(t *testing.T) {
 
 // The oracle is always the plain build, since LLVM loses names under dwz.
 func TestVariants(t *testing.T) {
+	testprog.Long(t)
 	for _, v := range corpus.Variants {
 		t.Run(v.Name, func(t *testing.T) {
 			t.Parallel()
