@@ -73,7 +73,7 @@ func TestLacks(t *testing.T) {
 		{"bpf hidden", denying(unix.SYS_BPF, unix.ENOSYS), "bpf", "failed", "seccomp", "allow bpf", "seccomp"},
 		{"no perf events", denying(unix.SYS_PERF_EVENT_OPEN, unix.EPERM), "mappings", "limited", "seccomp", "allow perf_event_open", "no mapping records"},
 		{"no ptrace", denying(unix.SYS_PTRACE, unix.EPERM), "ptrace", "limited", "kernel engine", "allow ptrace", traced},
-		{"no tracefs", userWith("+bpf,+perfmon"), "children", "limited", "armed late", "CAP_SYS_ADMIN", "armed late"},
+		{"no tracefs", userWith("+bpf,+perfmon"), "children", "limited", "armed late", "CAP_SYS_ADMIN", traced},
 		{"no pidfd", denying(unix.SYS_PIDFD_OPEN, unix.ENOSYS), "ptrace", "limited", "only -p", "allow pidfd_open", "pidfd_open"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
