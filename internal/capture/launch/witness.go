@@ -30,13 +30,27 @@ type Witness struct {
 func (w *Witness) Take() (pending proc.Signals, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	old, oldInput := w.process, w.input
-	w.process, w.input = startWitness() // First, so that no signal falls between the two.
-	if old == nil {
+	// A signal that comes while there are two is pending in both, and must not count again next time.
+	for again, rounds := true, 0; again && rounds < 8; rounds++ {
+		old, oldInput := w.process, w.input
+		w.process, w.input = startWitness() // First, so that no signal falls between the two.
+		if old == nil {
+			return pending, ok
+		}
+		more, read := pendingIn(old)
+		endWitness(old, oldInput)
+		pending, ok = pending|more, ok || read
+		more, _ = pendingIn(w.process)
+		again = more&pending != 0
+	}
+	return pending, ok
+}
+
+func pendingIn(process *os.Process) (proc.Signals, bool) {
+	if process == nil {
 		return 0, false
 	}
-	defer endWitness(old, oldInput)
-	target, err := proc.Open(int32(old.Pid))
+	target, err := proc.Open(int32(process.Pid))
 	if err != nil {
 		return 0, false
 	}
