@@ -15,7 +15,7 @@ static void *listen(void *unused) { while (step(*(unsigned char *)work == 0xcc ?
 int main(void) {
 	pthread_t t;
 	int n = 0;
-	for (pthread_create(&t, NULL, listen, NULL); !done; rare(++n)) for (int i = 0; i < 20000; i++) work(i);
+	for (pthread_create(&t, NULL, listen, NULL); !done; rare(++n)) for (int i = 0; i < 4000000; i++) work(i);
 	if (!fork()) rare(++n), _exit(0);
 	return wait(NULL), printf("rare %d\n", n + 1), 0;
 }`
@@ -44,11 +44,13 @@ func TestRowsOfProbesThatCameOffAreMarked(t *testing.T) {
 		sonde := b.Start(b.sonde, "trace", engine, "--max-overhead=2%", "--top", "-o", "table", "work", "rare", "--", "./prog")
 		sonde.AwaitNote("took work off")
 		sonde.Stdin.Close()
-		sonde.Finish()
+		notes := sonde.Finish().Stderr
 		table := b.Must("cat", "table")
 		for line := range strings.Lines(table) {
-			if hot := strings.Contains(line, "work"); hot != strings.Contains(line, "<partial>") || hot && !strings.Contains(line, "<mostly the probes' own time>") {
-				t.Errorf("wrong marks in\n%s", table)
+			hot := strings.Contains(line, "work")
+			off := hot || strings.Contains(line, "rare") && strings.Contains(notes, "took rare off") // It may pass the budget too.
+			if off != strings.Contains(line, "<partial>") || hot && !strings.Contains(line, "<mostly the probes' own time>") {
+				t.Errorf("wrong marks in\n%s%s", table, notes)
 			}
 		}
 		testprog.Contains(t, table, "work")

@@ -45,6 +45,7 @@ func (a *Armer) catchUp() {
 func (a *Armer) lookLate(p *process) {
 	harmless := p.forkedAmidLoad && a.willWait(p)
 	a.look(p)
+	p.unheld = false // Such a library may not be on the loader's list yet.
 	a.settle(p, harmless)
 }
 
