@@ -22,27 +22,12 @@ const (
 	statusTraceFailed = 125
 )
 
-// command is one word after "sonde". It has either flags or dialect.
-type command struct {
-	// summary is a sentence. A command with none is not for people, and is not listed.
-	summary string
-	// flags returns an empty struct for kong to fill from the arguments.
-	flags func() runner
-	// dialect runs a command that parses its arguments as another tool does.
-	dialect func(env *env, args []string) error
-	// standsIn says that a program name containing the command's name, as in
-	// llvm-symbolizer-19, chooses it too.
-	standsIn bool
-}
-
 // runner is a command whose flags have been parsed.
 type runner interface{ run(env *env) error }
 
 // launcher is a runner that takes "-- COMMAND ARG..." and exits with that
 // command's status, so that its own failures all give statusTraceFailed.
 type launcher interface{ setCommand(argv []string) }
-
-var commands = map[string]command{}
 
 // Main runs the command line in args, which starts with the program's name,
 // and returns the exit status.

@@ -18,14 +18,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
-func init() {
-	commands["completion"] = command{
-		summary: "Print the script that completes commands, flags and function names in a shell.",
-		flags:   func() runner { return &completionCmd{} },
-	}
-	commands["__complete"] = command{dialect: complete}
-}
-
 //go:embed shells
 var shells embed.FS
 

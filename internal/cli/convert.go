@@ -19,13 +19,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/output/export"
 )
 
-func init() {
-	commands["convert"] = command{
-		summary: "Write traces in the format of another tracer, a viewer or a query engine.",
-		flags:   func() runner { return new(convertCmd) },
-	}
-}
-
 type convertCmd struct {
 	Traces []string   `arg:"" name:"trace" help:"Files, CTF folders, or - for standard input. perfetto, pprof, folded and parquet take several."`
 	To     string     `required:"" enum:"sonde,perf,trace-cmd,ctf,perfetto,pprof,folded,parquet" placeholder:"FORMAT" help:"sonde, perf, trace-cmd, ctf, perfetto, pprof, folded or parquet."`
@@ -149,7 +142,7 @@ func (c *convertCmd) export(env *env, out *safefile.Draft) (event.Writer, error)
 		}
 		trace.several = len(c.Traces) > 1
 		w.Begin(trace.Info())
-		if err := cmp.Or(trace.copyTo(w.Write), trace.Close()); err != nil {
+		if err := cmp.Or(event.Each(trace, w.Write), trace.Close()); err != nil {
 			return nil, err
 		}
 	}
@@ -167,7 +160,7 @@ func (c *convertCmd) rewrite(env *env, out *safefile.Draft) (event.Writer, error
 	if err != nil {
 		return nil, err
 	}
-	return w, cmp.Or(trace.copyTo(w.Write), w.Close())
+	return w, cmp.Or(event.Each(trace, w.Write), w.Close())
 }
 
 func (c *convertCmd) tracerWriter(out *safefile.Draft, trace *namedTrace) (event.Writer, error) {

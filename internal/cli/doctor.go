@@ -7,13 +7,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/text"
 )
 
-func init() {
-	commands["doctor"] = command{
-		summary: "Check what this kernel and these privileges allow, and say how to get the rest.",
-		flags:   func() runner { return new(doctorCmd) },
-	}
-}
-
 type doctorCmd struct {
 	JSON bool `name:"json" help:"Print one JSON object a line."`
 }

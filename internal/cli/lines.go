@@ -15,13 +15,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
-func init() {
-	commands["lines"] = command{
-		summary: "Show the source of a function or file, with the lines that can be probed.",
-		flags:   func() runner { return &linesCmd{} },
-	}
-}
-
 type linesCmd struct {
 	Where placeFlags `embed:""`
 }

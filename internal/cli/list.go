@@ -16,13 +16,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
-func init() {
-	commands["list"] = command{
-		summary: "List the functions, inlined copies and USDT probes of a file or process.",
-		flags:   func() runner { return &listCmd{} },
-	}
-}
-
 type listCmd struct {
 	Where placeFlags `embed:""`
 }

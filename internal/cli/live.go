@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"syscall"
@@ -68,7 +67,7 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 	}
 	config.Note, config.Resolve.Progress = notes.addAndStore, new(resolve.Progress)
 	if f.DryRun {
-		err = dryRun(env, config, asJSON)
+		err = dryRun(notes, config, asJSON)
 	} else {
 		err = (&liveRun{env: env, notes: notes, config: config, probes: probes, limit: f.Limit}).run(to)
 	}
@@ -79,14 +78,15 @@ func (f *liveFlags) runLive(env *env, config record.Config, asJSON bool, to dest
 	return err
 }
 
-func dryRun(env *env, config record.Config, asJSON bool) error {
-	finish := env.startPlanning(config.Resolve.Progress)
+func dryRun(notes *noteQueue, config record.Config, asJSON bool) error {
+	finish := notes.env.startPlanning(config.Resolve.Progress)
 	plans, err := record.DryRun(config)
 	finish()
+	notes.flush() // On a terminal, they must not land in the middle of a line.
 	if err != nil {
 		return err
 	}
-	printPlans(env, config.Probes, plans, asJSON)
+	printPlans(notes.env, config.Probes, plans, asJSON)
 	return nil
 }
 
@@ -176,43 +176,34 @@ func (r *liveRun) deliver(to destination) (where string, err error) {
 	}
 	named := symbolicate.NewReader(r.session, symbolicate.Options{Module: r.config.Modules})
 	defer named.Close()
-	err = r.copy(w, named)
+	if err = event.Each(named, func(e *event.Event) error { return r.write(w, e) }); errors.Is(err, errEnough) {
+		err = nil
+	}
 	r.session.Stop() // First, since the last write may block.
 	if r.cutShort = err != nil; !r.cutShort {
 		r.noteOmissions(r.session.Totals())
 		err = r.notes.writeStored(w, r.now)
 	}
-	if closeErr := w.Close(); err == nil {
-		err = closeErr
-	}
+	err = cmp.Or(err, w.Close())
 	where, closeErr := to.close()
-	if err == nil {
-		err = closeErr
-	}
-	return where, err
+	return where, cmp.Or(err, closeErr)
 }
 
-func (r *liveRun) copy(w event.Writer, from event.Reader) error {
-	var e event.Event
-	for !r.limited && !r.triggered {
-		if err := from.Read(&e); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		r.now = e.Time
-		if e.Kind == event.Note && e.Flags&event.Hidden == 0 {
-			r.notes.add(severity(&e) + e.Text)
-		} else if e.Kind == event.Tick {
-			if err := r.notes.writeStored(w, r.now); err != nil {
-				return err
-			}
-		}
-		if err := event.Write(w, &e); err != nil {
-			return err
-		}
+var errEnough = errors.New("the limit or the trigger was reached")
+
+func (r *liveRun) write(w event.Writer, e *event.Event) (err error) {
+	if r.now = e.Time; e.Kind == event.Note && e.Flags&event.Hidden == 0 {
+		r.notes.add(severity(e) + e.Text)
+	} else if e.Kind == event.Tick {
+		err = r.notes.writeStored(w, r.now)
 	}
-	return nil
+	if err == nil {
+		err = event.Write(w, e)
+	}
+	if err == nil && (r.limited || r.triggered) {
+		return errEnough
+	}
+	return err
 }
 
 // noteOmissions stores what only the end of a recording tells of the calls that it missed.

@@ -51,7 +51,7 @@ func (r *roff) verbatim(text string) {
 func (r *roff) section(title string) { r.WriteString(".SH " + title + "\n") }
 
 func commandPage(name, date string) (string, error) {
-	cmd, g := commands[name], guides[name]
+	cmd := commands[name]
 	r := newPage("sonde-"+name, cmd.summary, date)
 	if cmd.dialect != nil {
 		help, err := dialectHelp(name)
@@ -60,14 +60,14 @@ func commandPage(name, date string) (string, error) {
 		}
 		r.section("USAGE")
 		r.verbatim(help)
-		g.examples = nil // The help has them.
+		cmd.examples = nil // The help has them.
 	} else {
 		parser, err := kong.New(cmd.flags())
 		if err != nil {
 			return "", err
 		}
 		r.section("SYNOPSIS")
-		for _, usage := range g.usage {
+		for _, usage := range cmd.usage {
 			r.add(".PP", "sonde "+name+" "+usage)
 		}
 		for _, arg := range parser.Model.Positional {
@@ -78,10 +78,10 @@ func commandPage(name, date string) (string, error) {
 			r.term(flag.String(), flag.Help)
 		}
 	}
-	if len(g.examples) > 0 {
+	if len(cmd.examples) > 0 {
 		r.section("EXAMPLES")
 	}
-	for _, e := range g.examples {
+	for _, e := range cmd.examples {
 		r.add(".PP", e.purpose+":")
 		r.verbatim("    " + e.command)
 	}

@@ -18,13 +18,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/replay/addrspace"
 )
 
-func init() {
-	commands["maps"] = command{
-		summary: "List the mappings of a file or a process, or their history in a trace.",
-		flags:   func() runner { return new(mapsCmd) },
-	}
-}
-
 // snapshotLimit is how long the mappings of one process may take to read.
 const snapshotLimit = 10 * time.Second
 
@@ -181,7 +174,7 @@ func readHistory(env *env, path string, history *addrspace.History, visit func(*
 	if err != nil {
 		return nil, err
 	}
-	err = trace.copyTo(func(e *event.Event) error {
+	err = event.Each(trace, func(e *event.Event) error {
 		if err := history.Apply(e); err != nil {
 			return fmt.Errorf("%s: %w", trace.file.Name, err)
 		}

@@ -11,16 +11,11 @@ import (
 	"syscall"
 
 	"github.com/sonde-trace/sonde/internal/capture/tracefs"
+	"github.com/sonde-trace/sonde/internal/core/getopt"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
-
-const probeSummary = "Define named kernel events for perf and ftrace, with the flags of perf probe."
-
-func init() {
-	commands["probe"] = command{summary: probeSummary, dialect: runProbe}
-}
 
 // probeCmd is one run of sonde probe.
 type probeCmd struct {
@@ -36,7 +31,7 @@ func runProbe(env *env, args []string) error {
 	}
 	c := &probeCmd{flags, env, map[string]*module.Module{}}
 	if c.helping {
-		fmt.Fprint(c.env.out, c.usage())
+		fmt.Fprintf(c.env.out, "Usage: sonde probe -x FILE [flags] [PROBE]\n\n%s\n\nFlags:\n%s", commands["probe"].summary, getopt.Help(c.options()))
 		printExamples(c.env.out, "probe")
 	} else {
 		err = map[byte]func() error{

@@ -14,10 +14,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/output/view"
 )
 
-func init() {
-	commands["record"] = command{summary: "Write events to one self-contained trace.", flags: func() runner { return &recordCmd{} }}
-}
-
 type recordCmd struct {
 	liveFlags
 	Output string        `short:"o" default:"trace.sonde" placeholder:"FILE" help:"The trace to write (trace.sonde). One that exists is moved to FILE.old."`

@@ -16,13 +16,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/replay/symbolicate"
 )
 
-func init() {
-	commands["report"] = command{
-		summary: "Print or summarize a trace of sonde, perf, trace-cmd or LTTng.",
-		flags:   func() runner { return new(reportCmd) },
-	}
-}
-
 type reportCmd struct {
 	Trace string          `arg:"" optional:"" help:"A file, a CTF folder, or - for standard input (default: trace.sonde)."`
 	New   string          `arg:"" optional:"" help:"With --diff, the trace to compare it with."`
@@ -64,7 +57,7 @@ func (c *reportCmd) run(env *env) error {
 	if c.Info {
 		info := newInfoView(trace.Info())
 		defer info.print(env.out, c.View.JSON)
-		return trace.copyTo(info.Write)
+		return event.Each(trace, info.Write)
 	}
 	if c.View.Wall && trace.Info().Start.IsZero() {
 		return errors.New("the trace does not say when it was made, so it has no wall-clock times\n  leave out --wall; perf stores them with `perf record -k monotonic`")
@@ -148,7 +141,7 @@ func (c *reportCmd) show(env *env, trace *namedTrace, open func() (event.Writer,
 		w = &absenceWatch{Writer: w, env: env, stacks: v.Stack, pids: slices.Clone(v.PID)}
 	}
 	// Even after a failure, a table shows what was read.
-	err = cmp.Or(trace.copyTo(func(e *event.Event) error { return event.Write(w, e) }), w.Close())
+	err = cmp.Or(event.Each(trace, func(e *event.Event) error { return event.Write(w, e) }), w.Close())
 	if doubts > 0 {
 		env.note("warning: " + doubts.String())
 	}

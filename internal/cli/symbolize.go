@@ -14,13 +14,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/symbolizer"
 )
 
-func init() {
-	commands["symbolize"] = command{
-		summary: "Turn addresses into functions, lines and inlined frames.",
-		flags:   func() runner { return new(symbolizeCmd) },
-	}
-}
-
 type symbolizeCmd struct {
 	Target    string   `arg:"" optional:"" help:"An ELF file or a trace. With -p alone there is none."`
 	Addresses []string `arg:"" optional:"" help:"In hexadecimal. With none, they are read from standard input."`

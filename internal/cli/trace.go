@@ -9,10 +9,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/output/view"
 )
 
-func init() {
-	commands["trace"] = command{summary: "Print events as they happen.", flags: func() runner { return &traceCmd{} }}
-}
-
 type traceCmd struct {
 	liveFlags
 	Output string    `short:"o" placeholder:"FILE" help:"Write the events here instead of to stdout."`

@@ -55,6 +55,7 @@ func (t *namedTrace) addNames(o symbolicate.Options) {
 
 func (t *namedTrace) Info() *event.Info { return t.source.Info() }
 
+// Read also prints the notes.
 func (t *namedTrace) Read(e *event.Event) error {
 	const readsPerUpdate = 1 << 12
 	if t.reads++; t.reads%readsPerUpdate == 0 || e.Kind == event.Batch {
@@ -62,33 +63,17 @@ func (t *namedTrace) Read(e *event.Event) error {
 	}
 	err := t.source.Read(e)
 	if err == nil {
+		if shown := e.Kind == event.Note && e.Flags&event.Hidden == 0; shown && t.several {
+			t.env.note(severity(e) + t.file.Name + ": " + e.Text)
+		} else if shown {
+			t.env.note(severity(e) + e.Text)
+		}
 		return nil
 	}
 	if t.progress.finish(); errors.Is(err, io.EOF) {
 		return io.EOF
 	}
 	return fmt.Errorf("%s: %w", t.file.Name, err)
-}
-
-// copyTo gives write every event that is left, and prints the Notes.
-func (t *namedTrace) copyTo(write func(*event.Event) error) error {
-	var e event.Event
-	for {
-		if err := t.Read(&e); err != nil {
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
-			return err
-		}
-		if shown := e.Kind == event.Note && e.Flags&event.Hidden == 0; shown && t.several {
-			t.env.note(severity(&e) + t.file.Name + ": " + e.Text)
-		} else if shown {
-			t.env.note(severity(&e) + e.Text)
-		}
-		if err := write(&e); err != nil {
-			return err
-		}
-	}
 }
 
 func (t *namedTrace) Close() error {

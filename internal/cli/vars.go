@@ -12,13 +12,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
 
-func init() {
-	commands["vars"] = command{
-		summary: "Show what can be read at a function or a line, with types.",
-		flags:   func() runner { return &varsCmd{} },
-	}
-}
-
 type varsCmd struct {
 	Where placeFlags `embed:""`
 }

@@ -8,13 +8,6 @@ import (
 	"strings"
 )
 
-func init() {
-	commands["version"] = command{
-		summary: "Print which build of sonde this is.",
-		flags:   func() runner { return &versionCmd{} },
-	}
-}
-
 // release is set by scripts/release, through the linker.
 var release string
 

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/getopt"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/module"
@@ -23,37 +24,23 @@ type addr2line struct {
 // Addr2line runs with the command line of GNU addr2line.
 func Addr2line(env Env, args []string) error {
 	var a addr2line
-	var help, version bool
-	path, section := "a.out", ""
-	options := []option{
-		stringOption("e exe", "the binary (a.out by default)", &path),
-		flag("a addresses", "print each address before its answer", &a.addresses, true),
-		flag("f functions", "print function names", &a.functions, true),
-		flag("i inlines", "also print the functions that the code was inlined into", &a.inlines, true),
-		{"C demangle", optionalValue, "demangle C++ and Rust names", func(style string) error {
-			a.demangle = style != "none"
-			return nil
-		}},
-		flag("p pretty-print", "print each frame on one line", &a.pretty, true),
-		flag("s basenames", "leave the folders out of paths", &a.basenames, true),
-		stringOption("j section", "addresses are offsets in this section", &section),
-		debugDirOption("debug-dir", env.Module),
-		flag("h H help", "print this text", &help, true),
-		flag("v V version", "say which program this is", &version, true),
-		ignored("b target", needsValue),
-		ignored("r R recurse-limit no-recurse-limit recursion-limit no-recursion-limit", noValue),
-	}
-	requests, err := parseOptions(options, args)
-	switch {
-	case err != nil:
-		return err
-	case help:
-		return printHelp(env.Out, "addr2line [OPTION]... [ADDRESS | SYMBOL+OFFSET]...", options)
-	case version:
-		_, err := fmt.Fprintln(env.Out, "sonde addr2line, compatible with GNU addr2line 2.40")
+	path, section, style := "a.out", "", "none"
+	requests, done, err := env.parseOptions([]getopt.Option{
+		getopt.String("e exe", "FILE", "the binary (a.out by default)", &path),
+		getopt.Switch("a addresses", "print each address before its answer", &a.addresses, true),
+		getopt.Switch("f functions", "print function names", &a.functions, true),
+		getopt.Switch("i inlines", "also print the functions that the code was inlined into", &a.inlines, true),
+		getopt.String("C demangle", "[=STYLE]", "demangle C++ and Rust names", &style),
+		getopt.Switch("p pretty-print", "print each frame on one line", &a.pretty, true),
+		getopt.Switch("s basenames", "leave the folders out of paths", &a.basenames, true),
+		getopt.String("j section", "NAME", "addresses are offsets in this section", &section),
+		getopt.List("debug-dir", "DIR", "also look for debug files in this folder", &env.Module.DebugDirs),
+		getopt.Ignored("b target", "NAME"),
+		getopt.Ignored("r R recurse-limit no-recurse-limit recursion-limit no-recursion-limit", ""),
+	}, args, "addr2line [OPTION]... [ADDRESS | SYMBOL+OFFSET]...", "sonde addr2line, compatible with GNU addr2line 2.40")
+	if a.demangle = style != "none"; done {
 		return err
 	}
-
 	m, err := module.Open(path, env.Module)
 	if err != nil {
 		return err

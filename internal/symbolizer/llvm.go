@@ -6,12 +6,12 @@ import (
 	"debug/dwarf"
 	"debug/elf"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/getopt"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/module"
@@ -44,16 +44,9 @@ const buildIDPrefix = "BUILDID:"
 // LLVMSymbolizer runs with the command line of llvm-symbolizer.
 func LLVMSymbolizer(env Env, args []string) error {
 	l := &llvm{inlines: true, demangle: true, functions: "linkage", style: "LLVM", env: env, opened: map[string]*llvmObject{}}
-	var help, version bool
-	options := append(l.options(), flag("h help", "print this text", &help, true), flag("v version", "say which program this is", &version, true))
-	requests, err := parseOptions(options, append(strings.Fields(os.Getenv("LLVM_SYMBOLIZER_OPTS")), args...))
-	switch {
-	case err != nil:
-		return err
-	case help:
-		return printHelp(env.Out, "llvm-symbolizer [OPTION]... ['[CODE|DATA] [FILE] ADDRESS']...", options)
-	case version:
-		_, err := fmt.Fprintln(env.Out, "sonde llvm-symbolizer, compatible with LLVM version 19")
+	requests, done, err := env.parseOptions(l.options(), append(strings.Fields(os.Getenv("LLVM_SYMBOLIZER_OPTS")), args...),
+		"llvm-symbolizer [OPTION]... ['[CODE|DATA] [FILE] ADDRESS']...", "sonde llvm-symbolizer, compatible with LLVM version 19")
+	if done {
 		return err
 	}
 	defer func() {
@@ -80,43 +73,37 @@ func (l *llvm) printsStarts() bool { return l.style == "JSON" || l.verbose }
 // ErrReported is a failure that has already been printed.
 var ErrReported = errors.New("failed")
 
-func (l *llvm) options() []option {
-	boolean := func(names, help string, p *bool) option {
-		return option{names, optionalValue, help, func(v string) (err error) {
+func (l *llvm) options() []getopt.Option {
+	boolean := func(names, help string, p *bool) getopt.Option {
+		return getopt.Option{Names: names, Value: "[=BOOL]", Help: help, Set: func(v string) (err error) {
 			*p, err = strconv.ParseBool(cmp.Or(v, "true"))
 			return errors.Unwrap(err)
 		}}
 	}
-	return []option{
-		stringOption("e obj exe", "the binary; without this, each request names one", &l.object),
-		{"build-id", needsValue, "the binary, by its build ID", func(id string) error { l.object = buildIDPrefix + id; return nil }},
-		flag("a addresses print-address", "print each address before its answer", &l.addresses, true),
-		{"f functions", optionalValue, "how to name functions: linkage (the default), short or none", func(v string) error {
-			l.functions = cmp.Or(v, "linkage")
-			return oneOf(l.functions, "linkage", "short", "none")
-		}},
+	return []getopt.Option{
+		getopt.String("e obj exe", "FILE", "the binary; without this, each request names one", &l.object),
+		{Names: "build-id", Value: "ID", Help: "the binary, by its build ID", Set: func(id string) error { l.object = buildIDPrefix + id; return nil }},
+		getopt.Switch("a addresses print-address", "print each address before its answer", &l.addresses, true),
+		choice("f functions", "[=KIND]", "how to name functions: linkage (the default), short or none", &l.functions, "linkage", "short", "none"),
 		boolean("i inlines inlining", "print inlined frames (the default)", &l.inlines),
-		flag("no-inlines", "print one frame for each address", &l.inlines, false),
+		getopt.Switch("no-inlines", "print one frame for each address", &l.inlines, false),
 		boolean("C demangle", "demangle C++ and Rust names (the default)", &l.demangle),
-		flag("no-demangle", "print names as the linker knows them", &l.demangle, false),
-		{"output-style", needsValue, "LLVM (the default), GNU or JSON", func(v string) error {
-			l.style = v
-			return oneOf(v, "LLVM", "GNU", "JSON")
-		}},
-		flag("p pretty-print", "print each frame on one line, or indent JSON", &l.pretty, true),
-		flag("verbose", "print each fact on a line of its own", &l.verbose, true),
-		flag("s basenames", "leave the folders out of paths", &l.basenames, true),
-		flag("relativenames", "leave the compiler's working folder out of paths", &l.relativeNames, true),
-		{"adjust-vma", needsValue, "subtract this from each address", func(v string) (err error) {
+		getopt.Switch("no-demangle", "print names as the linker knows them", &l.demangle, false),
+		choice("output-style", "STYLE", "LLVM (the default), GNU or JSON", &l.style, "LLVM", "GNU", "JSON"),
+		getopt.Switch("p pretty-print", "print each frame on one line, or indent JSON", &l.pretty, true),
+		getopt.Switch("verbose", "print each fact on a line of its own", &l.verbose, true),
+		getopt.Switch("s basenames", "leave the folders out of paths", &l.basenames, true),
+		getopt.Switch("relativenames", "leave the compiler's working folder out of paths", &l.relativeNames, true),
+		{Names: "adjust-vma", Value: "N", Help: "subtract this from each address", Set: func(v string) (err error) {
 			l.adjust, err = strconv.ParseUint(v, 0, 64)
 			return errors.Unwrap(err)
 		}},
-		debugDirOption("debug-file-directory fallback-debug-path debug-dir", l.env.Module),
-		{"no-debuginfod", noValue, "ignore DEBUGINFOD_URLS", func(string) error { l.env.Module.Fetch = nil; return nil }},
+		getopt.List("debug-file-directory fallback-debug-path debug-dir", "DIR", "also look for debug files in this folder", &l.env.Module.DebugDirs),
+		{Names: "no-debuginfod", Help: "ignore DEBUGINFOD_URLS", Set: func(string) error { l.env.Module.Fetch = nil; return nil }},
 		// These concern other file formats, or ask for what sonde does anyway.
-		ignored("default-arch dsym-hint cache-size", needsValue),
-		ignored("debuginfod dia relative-address untag-addresses no-untag-addresses", noValue),
-		ignored("color use-symbol-table", optionalValue),
+		getopt.Ignored("default-arch dsym-hint cache-size", "VALUE"),
+		getopt.Ignored("debuginfod dia relative-address untag-addresses no-untag-addresses", ""),
+		getopt.Ignored("color use-symbol-table", "[=VALUE]"),
 	}
 }
 
@@ -230,7 +217,7 @@ func (l *llvm) framesAt(o *llvmObject, a uint64, inlines bool) []module.Frame {
 	} else if s, ok := o.SymbolFor(pc); ok && (s.Size > 0 || outer.Line == 0) {
 		outer.Mangled, outer.Start, outer.File = s.Name, s.Addr, cmp.Or(outer.File, s.File)
 	}
-	if l.relativeNames && o.DWARF() != nil {
+	if l.relativeNames {
 		if u := o.DWARF().UnitAt(pc); u != nil {
 			for i := range frames {
 				if rest, ok := strings.CutPrefix(frames[i].File, strings.TrimPrefix(u.CompDir(), "./")); ok && strings.HasPrefix(rest, "/") {
@@ -250,11 +237,8 @@ func (l *llvm) framesAt(o *llvmObject, a uint64, inlines bool) []module.Frame {
 
 // useShortNames gives each frame the unqualified name that DWARF has for it.
 func useShortNames(o *llvmObject, pc addr.Linked, frames []module.Frame) {
-	if o.DWARF() == nil {
-		return
-	}
 	for _, scope := range o.DWARF().Scopes(pc) {
-		if tag := scope.Tag(); len(frames) > 0 && (tag == dwarf.TagSubprogram || tag == dwarf.TagInlinedSubroutine) {
+		if len(frames) > 0 && scope.IsFunction() {
 			frames[0].Mangled, frames = strings.Clone(scope.Name()), frames[1:]
 		}
 	}
@@ -276,9 +260,9 @@ func (l *llvm) variable(r *llvmRequest) variable {
 		return variable{}
 	}
 	v := variable{name: s.Name, start: uint64(s.Addr), size: s.Size}
-	if data := r.object.DWARF(); data != nil && s.Type == elf.STT_OBJECT && l.style != "JSON" {
+	if s.Type == elf.STT_OBJECT && l.style != "JSON" {
 		name := r.object.SymbolName(&s)
-		for _, die := range data.Globals(name[strings.LastIndexByte(name, ':')+1:]) {
+		for _, die := range r.object.DWARF().Globals(name[strings.LastIndexByte(name, ':')+1:]) {
 			var at addr.Linked
 			c := r.object.ELF().Cursor(die.Attr(dwarf.AttrLocation).Block())
 			if first, _ := dwarfop.Read(&c, die.Unit()); first.Code == dwarfop.Addr {

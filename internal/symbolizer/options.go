@@ -1,12 +1,14 @@
 package symbolizer
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/getopt"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -22,164 +24,45 @@ type Env struct {
 // UsageError is a wrong command line.
 type UsageError struct{ error }
 
-// valueUse says whether an option takes a value.
-type valueUse int
-
-const (
-	noValue       valueUse = iota
-	optionalValue          // only after "="
-	needsValue
-)
-
-// option is one of a dialect's flags.
-type option struct {
-	names string // separated by spaces; a single letter is a short name
-	use   valueUse
-	help  string // empty for one that is accepted and has no effect
-	set   func(value string) error
-}
-
-func flag(names, help string, p *bool, to bool) option {
-	return option{names, noValue, help, func(string) error { *p = to; return nil }}
-}
-
-func stringOption(names, help string, p *string) option {
-	return option{names, needsValue, help, func(v string) error { *p = v; return nil }}
-}
-
-func debugDirOption(names string, o *module.Options) option {
-	return option{names, needsValue, "also look for debug files in this folder", func(dir string) error {
-		o.DebugDirs = append(o.DebugDirs, dir)
-		return nil
-	}}
-}
-
-func ignored(names string, use valueUse) option {
-	return option{names, use, "", func(string) error { return nil }}
-}
-
 const maxOptionFile = 64 << 20
 
-// parseOptions applies the options in args and returns the rest. It takes what
-// either getopt_long or LLVM's parser does: bundles (-aif, -fe FILE, -eFILE),
-// long names after one dash or two, unique prefixes after two, and @FILE.
-func parseOptions(options []option, args []string) (operands []string, err error) {
-	p := optionParser{options: options}
+// parseOptions applies the options in args, or in a file given as @FILE, and returns the rest.
+// done says that they asked only for the help or the version, which has been printed.
+func (e Env) parseOptions(options []getopt.Option, args []string, usage, version string) (operands []string, done bool, err error) {
+	var expanded []string
 	for _, arg := range args {
+		words := []string{arg}
 		if path, ok := strings.CutPrefix(arg, "@"); ok {
 			if f, err := os.Open(path); err == nil {
 				data, err := io.ReadAll(io.LimitReader(f, maxOptionFile+1))
 				if f.Close(); err != nil || len(data) > maxOptionFile {
-					return nil, UsageError{fmt.Errorf("%s is not a file of options of up to %d MiB", path, maxOptionFile>>20)}
+					return nil, true, UsageError{fmt.Errorf("%s is not a file of options of up to %d MiB", path, maxOptionFile>>20)}
 				}
-				p.args = append(p.args, strings.Fields(string(data))...)
-				continue
+				words = strings.Fields(string(data))
 			}
 		}
-		p.args = append(p.args, arg)
+		expanded = append(expanded, words...)
 	}
-	for len(p.args) > 0 && err == nil {
-		arg := p.args[0]
-		p.args = p.args[1:]
-		switch {
-		case arg == "--":
-			return append(operands, p.args...), nil
-		case len(arg) < 2 || arg[0] != '-':
-			operands = append(operands, arg)
-		default:
-			err = p.parse(arg)
-		}
+	var wantsHelp, wantsVersion bool
+	options = append(options, getopt.Switch("h H help", "print this text", &wantsHelp, true),
+		getopt.Switch("v V version", "say which program this is", &wantsVersion, true))
+	switch operands, err = getopt.Parse(options, expanded); {
+	case err != nil:
+		err = UsageError{fmt.Errorf("%w; see --help", err)}
+	case wantsHelp:
+		_, err = fmt.Fprintf(e.Out, "Usage: %s\nWith no address, it answers each line of standard input.\n\n%s", usage, getopt.Help(options))
+	case wantsVersion:
+		_, err = fmt.Fprintln(e.Out, version)
 	}
-	if err != nil {
-		return nil, UsageError{fmt.Errorf("%w; see --help", err)}
-	}
-	return operands, nil
+	return operands, wantsHelp || wantsVersion || err != nil, err
 }
 
-type optionParser struct {
-	options []option
-	args    []string // not yet parsed
-}
-
-// find returns the only option that has a name for which match is true, or nil.
-func (p *optionParser) find(match func(string) bool) (found *option) {
-	for i := range p.options {
-		if slices.ContainsFunc(strings.Fields(p.options[i].names), match) {
-			if found != nil {
-				return nil
-			}
-			found = &p.options[i]
+// choice returns an option whose value is one of some words, or else the first.
+func choice(names, value, help string, p *string, words ...string) getopt.Option {
+	return getopt.Option{Names: names, Value: value, Help: help, Set: func(v string) error {
+		if *p = cmp.Or(v, words[0]); !slices.Contains(words, *p) {
+			return fmt.Errorf("%q is not one of %s", v, strings.Join(words, ", "))
 		}
-	}
-	return found
-}
-
-func (p *optionParser) named(name string) *option {
-	return p.find(func(n string) bool { return n == name })
-}
-
-func (p *optionParser) parse(arg string) error {
-	body, long := strings.CutPrefix(arg[1:], "-")
-	name, value, hasValue := strings.Cut(body, "=")
-	o := p.named(name)
-	if o == nil && long {
-		o = p.find(func(n string) bool { return strings.HasPrefix(n, name) })
-	}
-	if o != nil {
-		return p.apply(o, arg, value, hasValue)
-	}
-	for i := 0; !long && i < len(body); i++ {
-		o, rest := p.named(body[i:i+1]), body[i+1:]
-		if o == nil {
-			break
-		}
-		if o.use == needsValue || rest == "" {
-			return p.apply(o, arg, rest, rest != "")
-		}
-		if err := o.set(""); err != nil {
-			return err
-		}
-	}
-	return fmt.Errorf("unknown option %s", arg)
-}
-
-func (p *optionParser) apply(o *option, arg, value string, hasValue bool) error {
-	switch {
-	case o.use == noValue && hasValue:
-		return fmt.Errorf("%s takes no value", arg)
-	case o.use == needsValue && !hasValue:
-		if len(p.args) == 0 {
-			return fmt.Errorf("%s needs a value", arg)
-		}
-		value, p.args = p.args[0], p.args[1:]
-	}
-	if err := o.set(value); err != nil {
-		return fmt.Errorf("%s: %w", arg, err)
-	}
-	return nil
-}
-
-// oneOf checks an option's value.
-func oneOf(value string, choices ...string) error {
-	if !slices.Contains(choices, value) {
-		return fmt.Errorf("%q is not one of %s", value, strings.Join(choices, ", "))
-	}
-	return nil
-}
-
-func printHelp(w io.Writer, usage string, options []option) error {
-	var b strings.Builder
-	fmt.Fprintf(&b, "Usage: %s\nWith no address, it answers each line of standard input.\n\n", usage)
-	for _, o := range options {
-		if o.help == "" {
-			continue
-		}
-		names := strings.Fields(o.names)
-		for i, name := range names {
-			names[i] = "--"[:min(len(name), 2)] + name
-		}
-		fmt.Fprintf(&b, "  %s%s\n        %s\n", strings.Join(names, ", "), [...]string{"", "[=VALUE]", "=VALUE"}[o.use], o.help)
-	}
-	_, err := io.WriteString(w, b.String())
-	return err
+		return nil
+	}}
 }

@@ -1,10 +1,10 @@
 package symbolizer
 
 import (
-	"strings"
 	"unsafe"
 
 	"github.com/sonde-trace/sonde/internal/core/grow"
+	"github.com/sonde-trace/sonde/internal/object/demangle"
 )
 
 const (
@@ -55,7 +55,7 @@ func (t *textTable) add(s string) textID {
 		return 0
 	}
 	// A name that is not mangled is as quick to render again as to look up.
-	mangled := strings.HasPrefix(s, "_Z") || strings.HasPrefix(s, "_R")
+	mangled := demangle.IsMangled(s)
 	if mangled {
 		if id, ok := t.demangled[s]; ok {
 			return id

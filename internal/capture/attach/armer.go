@@ -55,7 +55,6 @@ type Armer struct {
 	leases    leases
 	// notInherited is why children cannot inherit links. It is said when the first is late.
 	notInherited error
-	saidLate     bool
 }
 
 type process struct {
@@ -184,14 +183,10 @@ func (a *Armer) armEveryone(choices []planner.Choice) {
 		if u == nil || len(u.plan.Indirect) == 0 {
 			continue
 		}
-		pids, _ := proc.List()
 		var bound []*plan.Indirect
-		for _, pid := range pids {
-			if target, err := proc.Open(pid); err == nil {
-				objects, _ := target.Objects(a.planner.Files)
-				bound = append(bound, a.armBound(a.everyone, target, u, objects)...)
-				target.Close()
-			}
+		for target := range proc.Each {
+			objects, _ := target.Objects(a.planner.Files)
+			bound = append(bound, a.armBound(a.everyone, target, u, objects)...)
 		}
 		a.noteUnbound(u, bound)
 	}

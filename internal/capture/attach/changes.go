@@ -106,8 +106,7 @@ func (a *Armer) forked(parent *process, c procwatch.Change) {
 			}
 		}
 	}
-	if p.gained && a.notInherited != nil && !a.saidLate {
-		a.saidLate = true
+	if p.gained && a.notInherited != nil {
 		a.planner.Say("note: new children are armed late: " + a.notInherited.Error())
 	}
 	a.settle(p, false)

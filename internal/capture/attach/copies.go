@@ -24,38 +24,28 @@ import (
 
 // restoreRange looks for page-aligned copies in memory that is about to become executable.
 func (a *Armer) restoreRange(p *process, start addr.Runtime, size uint64) {
-	var fault error // A file that has shrunk has nothing to restore from.
-	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
-	target, err := proc.Open(p.pid)
-	if err != nil {
-		return
-	}
-	defer target.Close()
-	memory, err := target.Memory(os.O_RDWR)
-	if err != nil {
-		return
-	}
-	defer memory.Close()
-	c := copies{code{{Start: start, End: start + addr.Runtime(size)}}, p.pid, memory}
-	isAnonymous := sync.OnceValue(func() bool {
-		maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{Data: true})
-		return !slices.ContainsFunc(maps, func(m event.Mapping) bool { return m.Handle != "" && m.Start < c.code[0].End && start < m.End })
-	})
-	all, page := p.sites(), make([]byte, os.Getpagesize())
-	for at := start; at < c.code[0].End; at += addr.Runtime(len(page)) {
-		if _, err := memory.ReadAt(page, int64(at)); err != nil || !bytes.Contains(page, uprobe.Breakpoint()) {
-			continue
-		}
-		for f, sites := range all {
-			for _, site := range sites {
-				within := int(site) % len(page)
-				origin := at + addr.Runtime(within) - addr.Runtime(site)
-				if bytes.HasPrefix(page[within:], uprobe.Breakpoint()) && c.matches(f, origin, site) && isAnonymous() {
-					a.restoreSites(c, f, origin, []addr.Offset{site})
+	a.withMemory(p.pid, os.O_RDWR, func(target *proc.Process, memory *os.File) {
+		c := copies{code{{Start: start, End: start + addr.Runtime(size)}}, p.pid, memory}
+		isAnonymous := sync.OnceValue(func() bool {
+			maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{Data: true})
+			return !slices.ContainsFunc(maps, func(m event.Mapping) bool { return m.Handle != "" && m.Start < c.code[0].End && start < m.End })
+		})
+		all, page := p.sites(), make([]byte, os.Getpagesize())
+		for at := start; at < c.code[0].End; at += addr.Runtime(len(page)) {
+			if _, err := memory.ReadAt(page, int64(at)); err != nil || !bytes.Contains(page, uprobe.Breakpoint()) {
+				continue
+			}
+			for f, sites := range all {
+				for _, site := range sites {
+					within := int(site) % len(page)
+					origin := at + addr.Runtime(within) - addr.Runtime(site)
+					if bytes.HasPrefix(page[within:], uprobe.Breakpoint()) && c.matches(f, origin, site) && isAnonymous() {
+						a.restoreSites(c, f, origin, []addr.Offset{site})
+					}
 				}
 			}
 		}
-	}
+	})
 }
 
 // restoreAll looks for copies that have taken the place of a file's own mapping.
@@ -110,19 +100,21 @@ type copies struct {
 
 // withCopies calls use unless the process is gone, or has no such memory.
 func (a *Armer) withCopies(pid int32, use func(copies)) {
-	var fault error // A file that has shrunk has nothing to restore from.
-	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
-	target, err := proc.Open(pid)
-	if err != nil {
-		return
-	}
-	defer target.Close()
-	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
-	maps = slices.DeleteFunc(maps, func(m event.Mapping) bool { return m.Handle != "" })
-	if len(maps) > 0 {
-		if memory, err := target.Memory(os.O_RDWR); err == nil {
+	a.withMemory(pid, os.O_RDWR, func(target *proc.Process, memory *os.File) {
+		if maps := slices.DeleteFunc(a.codeOf(target), func(m event.Mapping) bool { return m.Handle != "" }); len(maps) > 0 {
+			use(copies{maps, pid, memory})
+		}
+	})
+}
+
+// withMemory calls use unless the process is gone. A file that has shrunk ends it early, with nothing to compare or restore.
+func (a *Armer) withMemory(pid int32, flag int, use func(*proc.Process, *os.File)) {
+	defer elffile.CatchFault(debug.SetPanicOnFault(true), new(error))
+	if target, err := proc.Open(pid); err == nil {
+		defer target.Close()
+		if memory, err := target.Memory(flag); err == nil {
 			defer memory.Close()
-			use(copies{maps, target.PID, memory})
+			use(target, memory)
 		}
 	}
 }

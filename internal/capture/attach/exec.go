@@ -41,7 +41,7 @@ func libcWatches(u *unit) error {
 	u.watches = []lower.Watch{{Site: site, Tag: execTag}}
 	if site, ok = siteOf(u.file, "mprotect"); ok {
 		site.Fetches, site.Guard = fetches, plan.Binary(plan.OpMul,
-			plan.Binary(plan.OpAnd, plan.Reg(args[2]), plan.Const(unix.PROT_EXEC)), plan.Binary(plan.OpLtU, plan.Reg(args[1]), plan.Const(largestCopy)))
+			plan.Reg(args[2]).And(plan.Const(unix.PROT_EXEC)), plan.Reg(args[1]).Below(plan.Const(largestCopy)))
 		u.watches = append(u.watches, lower.Watch{Site: site, Tag: protectTag})
 	}
 	return nil

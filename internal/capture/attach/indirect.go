@@ -18,6 +18,11 @@ import (
 // code is a process's executable mappings.
 type code []event.Mapping
 
+func (a *Armer) codeOf(target *proc.Process) code {
+	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{}) // A process that is gone has none.
+	return maps
+}
+
 func (c code) at(a addr.Runtime) *event.Mapping {
 	i := slices.IndexFunc(c, func(m event.Mapping) bool { return m.Start <= a && a < m.End })
 	if i < 0 {
@@ -34,8 +39,7 @@ func (a *Armer) resolved(p *process, pid int32, indirect *plan.Indirect, chosen 
 		return
 	}
 	defer target.Close()
-	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
-	if m := code(maps).at(chosen); m != nil {
+	if m := a.codeOf(target).at(chosen); m != nil {
 		a.implement(p, indirect, m, chosen)
 	}
 }
@@ -80,7 +84,7 @@ func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []pr
 		return nil
 	}
 	defer mem.Close()
-	maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
+	maps := a.codeOf(target)
 	for i := range u.plan.Indirect {
 		indirect := &u.plan.Indirect[i]
 		for j := range objects {
@@ -90,7 +94,7 @@ func (a *Armer) armBound(p *process, target *proc.Process, u *unit, objects []pr
 			}
 			for _, chosen := range readSlots(mem, &objects[j], user, u.file, indirect) {
 				// A slot that was bound by name may hold an interposed function.
-				m := code(maps).at(chosen)
+				m := maps.at(chosen)
 				if m != nil && (m.Handle == u.file.Object.Handle || m.Path == proc.VDSO) {
 					a.implement(p, indirect, m, chosen)
 					bound = append(bound, indirect)

@@ -117,7 +117,7 @@ func (a *Armer) loaderUnit(f *planner.File) *unit {
 		// glibc also calls it before a change, when r_state is not RT_CONSISTENT.
 		if debug := f.Module.ELF().Lookup("_r_debug"); len(debug) > 0 {
 			const stateOffset = 24
-			site.Guard = plan.Binary(plan.OpEq, plan.Load(plan.Address(debug[0].Addr+stateOffset), 4), plan.Const(0))
+			site.Guard = plan.Load(plan.Address(debug[0].Addr+stateOffset), 4).Is(0)
 		}
 		u.watches = []lower.Watch{{Site: site, Tag: loaderTag}}
 		return nil

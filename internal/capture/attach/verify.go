@@ -4,61 +4,45 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"runtime/debug"
+	"slices"
 
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/uprobe"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/object/elffile"
-	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
 // window holds any instruction.
 const window = 16
 
 // findSite returns a site whose code in a process passes a test, if there is one.
-func (a *Armer) findSite(p *process, f *planner.File, sites []addr.Offset, test func(at addr.Linked, now []byte) bool) (_ addr.Linked, found bool) {
-	var fault error // A file that has shrunk cannot be compared.
-	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
+func (a *Armer) findSite(p *process, f *planner.File, sites []addr.Offset, test func(at addr.Linked, now []byte) bool) (at addr.Linked, found bool) {
 	m, mapped := p.code[f.Object.Handle]
-	if !mapped {
-		return 0, false
-	}
-	target, err := proc.Open(p.pid)
-	if err != nil {
-		return 0, false
-	}
-	defer target.Close()
-	memory, err := target.Memory(os.O_RDONLY)
-	if err != nil {
-		return 0, false
-	}
-	defer memory.Close()
 	bias, known := f.Module.ELF().Bias(m.Start, m.Offset, true)
-	now := make([]byte, window)
-	passes := func(at addr.Linked) bool {
-		n, _ := memory.ReadAt(now, int64(bias+uint64(at)))
-		return known && n > 0 && test(at, now[:n])
+	if !mapped || !known {
+		return 0, false
 	}
-	for _, site := range sites {
-		at, _ := f.Module.ELF().Linked(site)
-		if !passes(at) {
-			continue
+	a.withMemory(p.pid, os.O_RDONLY, func(target *proc.Process, memory *os.File) {
+		now := make([]byte, window)
+		passes := func(site addr.Offset) bool {
+			at, _ = f.Module.ELF().Linked(site)
+			n, _ := memory.ReadAt(now, int64(bias+uint64(at)))
+			return n > 0 && test(at, now[:n])
 		}
+		i := slices.IndexFunc(sites, passes)
 		// The process may be loading one library after another at this address.
 		const looks = 8
 		for range looks {
-			maps, _, _ := target.Snapshot(a.planner.Files, proc.Options{})
-			if m := code(maps).at(addr.Runtime(bias + uint64(at))); m == nil || m.Handle != f.Object.Handle || !passes(at) ||
-				m.Start+addr.Runtime(site-m.Offset) != addr.Runtime(bias+uint64(at)) {
-				return 0, false
+			if here := addr.Runtime(bias + uint64(at)); i < 0 {
+				return
+			} else if m := a.codeOf(target).at(here); m == nil || m.Handle != f.Object.Handle || !passes(sites[i]) || m.Start+addr.Runtime(sites[i]-m.Offset) != here {
+				return
 			}
 		}
-		return at, true
-	}
-	return 0, false
+		found = true
+	})
+	return at, found
 }
 
 // lacksBreakpoint reports whether the code at one of a link's sites is just as in
@@ -98,8 +82,7 @@ func (a *Armer) verifyRunning() {
 // changed the code at one of a unit's sites, as hooks and live patches do. The
 // kernel would run the file's instruction there, and go on inside the patch.
 func (a *Armer) isPatched(p *process, u *unit) bool {
-	set, _ := isa.For(addr.Host()) // The engine runs.
-	text, sites := set.NewText(nil, u.file.Module.ELF().At), sitesOf(u.program)
+	text, sites := u.file.Module.Text(), sitesOf(u.program)
 	for _, w := range u.watches {
 		sites = append(sites, w.Site.At)
 	}
@@ -139,15 +122,11 @@ func (a *Armer) isPatched(p *process, u *unit) bool {
 
 // allRunning returns every process with the files that it has mapped.
 func (a *Armer) allRunning() (all []*process) {
-	pids, _ := proc.List()
-	for _, pid := range pids {
-		if target, err := proc.Open(pid); err == nil {
-			p := &process{pid: pid, code: map[string]event.Mapping{}}
-			objects, _ := target.Objects(a.planner.Files) // One that cannot be read is passed over.
-			p.noteCode(objects)
-			all = append(all, p)
-			target.Close()
-		}
+	for target := range proc.Each {
+		p := &process{pid: target.PID, code: map[string]event.Mapping{}}
+		objects, _ := target.Objects(a.planner.Files) // One that cannot be read is passed over.
+		p.noteCode(objects)
+		all = append(all, p)
 	}
 	return all
 }

@@ -127,7 +127,7 @@ func checkTypes(t uprobe.Trial) (status Status, detail, remedy string) {
 
 func checkProc(t uprobe.Trial) (status Status, detail, remedy string) {
 	needed := []capability{capSysPtrace}
-	if !has(capDACOverride) {
+	if !proc.HasCapability(capDACOverride.bit) {
 		needed = append(needed, capDACReadSearch)
 	}
 	if missing := lacking(needed...); missing != "" {

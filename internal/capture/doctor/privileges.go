@@ -3,6 +3,7 @@ package doctor
 import (
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,20 +21,11 @@ var (
 	capSysPtrace     = capability{unix.CAP_SYS_PTRACE, "CAP_SYS_PTRACE"}
 )
 
-func has(c capability) bool {
-	var sets [2]unix.CapUserData
-	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil {
-		return false
-	}
-	// The kernel takes CAP_SYS_ADMIN for the two that were split from it.
-	return sets[c.bit/32].Effective&(1<<(c.bit%32)) != 0 || (c == capBPF || c == capPerfmon) && has(capSysAdmin)
-}
-
 // lacking names those of the capabilities that this process does not have.
 func lacking(needed ...capability) string {
 	var missing []string
 	for _, c := range needed {
-		if !has(c) {
+		if !proc.HasCapability(c.bit) {
 			missing = append(missing, c.name)
 		}
 	}

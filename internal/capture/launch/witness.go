@@ -50,13 +50,8 @@ func pendingIn(process *os.Process) (proc.Signals, bool) {
 	if process == nil {
 		return 0, false
 	}
-	target, err := proc.Open(int32(process.Pid))
-	if err != nil {
-		return 0, false
-	}
-	defer target.Close()
-	status, err := target.Status()
-	return status.Pending, err == nil
+	status, ok := proc.StatusOf(int32(process.Pid))
+	return status.Pending, ok
 }
 
 // Close ends the process.

@@ -90,19 +90,15 @@ func (pl *Planner) Everything(running bool) (Image, error) {
 	if !running {
 		return image, nil
 	}
-	pids, err := proc.List()
-	for _, pid := range pids {
-		if p, err := proc.Open(pid); err == nil {
-			objects, _ := p.Objects(pl.Files) // One that cannot be read is passed over.
-			p.Close()
-			for _, o := range objects {
-				if int(pid) != os.Getpid() && !seen[o.Handle] && pl.IsNative(&o) {
-					add(o)
-				}
+	for p := range proc.Each {
+		objects, _ := p.Objects(pl.Files) // One that cannot be read is passed over.
+		for _, o := range objects {
+			if !seen[o.Handle] && pl.IsNative(&o) {
+				add(o)
 			}
 		}
 	}
-	return image, err
+	return image, nil
 }
 
 func (pl *Planner) objectAt(path string) (proc.Object, error) {

@@ -3,7 +3,6 @@ package proc
 import (
 	"bytes"
 	"debug/elf"
-	"os"
 	"runtime/debug"
 	"time"
 
@@ -71,12 +70,7 @@ func readHead(handle string, m *event.Mapping) (h head) {
 	var fault error
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
 	h.content = make([]byte, 64)
-	opened, err := os.Open(handle)
-	if err != nil {
-		return h
-	}
-	defer opened.Close()
-	bin, err := elffile.OpenFile(opened, handle)
+	bin, err := elffile.Open(handle)
 	if err != nil {
 		return h
 	}

@@ -163,12 +163,7 @@ func (f *Files) current(id mappingID) *file {
 }
 
 func readBuildID(handle, name string) (addr.BuildID, error) {
-	opened, err := os.Open(handle)
-	if err != nil {
-		return "", err
-	}
-	defer opened.Close()
-	elf, err := elffile.OpenFile(opened, name)
+	elf, err := elffile.OpenAs(handle, name)
 	if err != nil {
 		return "", err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -32,17 +33,16 @@ type Object struct {
 
 // Module opens the object, with its debug files looked for in its process's root.
 func (o *Object) Module(options *module.Options) (*module.Module, error) {
-	f, err := os.Open(o.Handle)
+	bin, err := elffile.OpenAs(o.Handle, o.Path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
 	var rooted module.Options
 	if options != nil {
 		rooted = *options
 	}
 	rooted.Root = cmp.Or(rooted.Root, o.Root)
-	return module.OpenFile(f, o.Path, &rooted)
+	return module.New(bin, &rooted), nil
 }
 
 // Objects returns the executable, then the libraries in load order, then the

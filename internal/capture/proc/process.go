@@ -68,6 +68,19 @@ func Open(pid int32) (*Process, error) {
 	return Open(status.process)
 }
 
+// Each yields every process that can be opened, other than sonde's own. Each is closed after its turn.
+func Each(yield func(*Process) bool) {
+	pids, _ := List() // Mounted reports that /proc cannot be read.
+	for _, pid := range slices.DeleteFunc(pids, func(pid int32) bool { return int(pid) == os.Getpid() }) {
+		if p, err := Open(pid); err == nil {
+			more := yield(p)
+			if p.Close(); !more {
+				return
+			}
+		}
+	}
+}
+
 // Close releases the handle. It has no effect on the process.
 func (p *Process) Close() error { return p.dir.Close() }
 
@@ -228,6 +241,24 @@ func (p *Process) Status() (Status, error) {
 		ShadowStack: strings.Contains(field(content, "x86_Thread_features"), "shstk"),
 		process:     ownID(field(content, "Tgid")),
 	}, nil
+}
+
+// StatusOf is [Process.Status] for a caller that needs nothing else. It fails for a process that has ended.
+func StatusOf(pid int32) (Status, bool) {
+	p, err := Open(pid)
+	if err != nil {
+		return Status{}, false
+	}
+	defer p.Close()
+	status, err := p.Status()
+	return status, err == nil && p.Alive()
+}
+
+// HasCapability reports whether sonde has a capability. The kernel takes CAP_SYS_ADMIN for the two that were split from it.
+func HasCapability(c int) bool {
+	var sets [2]unix.CapUserData
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // After a failure it has none.
+	return sets[c/32].Effective&(1<<(c%32)) != 0 || (c == unix.CAP_BPF || c == unix.CAP_PERFMON) && HasCapability(unix.CAP_SYS_ADMIN)
 }
 
 // field returns what follows "key:" on a line, other than the first, of a

@@ -20,22 +20,13 @@ type Running []Entry
 // Survey lists the processes that run a program, apart from sonde itself.
 func Survey() (running Running, err error) {
 	const pfKernelThread = 0x200000
-	if err := Mounted(); err != nil {
-		return nil, err
-	}
-	pids, err := List()
-	for _, pid := range pids {
-		p, err := Open(pid)
-		if err != nil {
-			continue
-		}
-		if status, err := p.Status(); err == nil && int(pid) != os.Getpid() && p.Alive() && threadFlags(p.dir)&pfKernelThread == 0 {
+	for p := range Each {
+		if status, err := p.Status(); err == nil && p.Alive() && threadFlags(p.dir)&pfKernelThread == 0 {
 			program, _ := os.Readlink(p.dir.Name() + "/exe")
-			running = append(running, Entry{pid, status.Parent, p.Comm(), strings.TrimSuffix(program, " (deleted)")})
+			running = append(running, Entry{p.PID, status.Parent, p.Comm(), strings.TrimSuffix(program, deletedSuffix)})
 		}
-		p.Close()
 	}
-	return running, err
+	return running, Mounted()
 }
 
 // Named returns the processes with a name, or whose executable has that name or path.

@@ -193,12 +193,7 @@ func (c *Config) hasShadowStack() bool {
 		pids, _ = proc.List()
 	}
 	return slices.ContainsFunc(pids, func(pid int32) bool {
-		target, err := proc.Open(pid)
-		if err != nil {
-			return false
-		}
-		defer target.Close()
-		status, _ := target.Status()
+		status, _ := proc.StatusOf(pid)
 		return status.ShadowStack
 	})
 }

@@ -27,10 +27,7 @@ const (
 
 // hasPrivileges reports whether sonde may use kernel probes.
 func hasPrivileges() bool {
-	var sets [2]unix.CapUserData
-	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // It cannot fail.
-	has := func(c int) bool { return sets[c/32].Effective&(1<<(c%32)) != 0 }
-	return has(unix.CAP_SYS_ADMIN) || has(unix.CAP_BPF) && has(unix.CAP_PERFMON)
+	return proc.HasCapability(unix.CAP_BPF) && proc.HasCapability(unix.CAP_PERFMON)
 }
 
 // inProcess reports whether the in-process engine is the first choice. It pauses at each exec and dlopen.

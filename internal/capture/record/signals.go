@@ -8,17 +8,11 @@ import (
 )
 
 // commandStatus reads the state of the command's process, if it is alive.
-func (s *Session) commandStatus() (status proc.Status, ok bool) {
+func (s *Session) commandStatus() (proc.Status, bool) {
 	if s.child == nil {
-		return status, false
+		return proc.Status{}, false
 	}
-	target, err := proc.Open(s.child.PID)
-	if err != nil {
-		return status, false
-	}
-	defer target.Close()
-	status, err = target.Status()
-	return status, err == nil && target.Alive()
+	return proc.StatusOf(s.child.PID)
 }
 
 // CommandStopped reports whether job control has stopped the command.

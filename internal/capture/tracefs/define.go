@@ -11,6 +11,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
@@ -96,7 +97,7 @@ func kernelPath(file string) (string, error) {
 // at every place. Go's runtime and an unwinder for exceptions both die of that.
 func (d *definer) takesKernelReturn(places []locspec.Place) bool {
 	mayUnwind := func(at locspec.Place) bool {
-		unwinds := strings.HasPrefix(at.Symbol, "_Z") || strings.HasPrefix(at.Symbol, "_R") ||
+		unwinds := demangle.IsMangled(at.Symbol) ||
 			at.Function.Valid() && slices.Contains([]debuginfo.Language{debuginfo.LangCPP, debuginfo.LangRust}, at.Function.Unit().Language())
 		body := d.finder.BodyAt(at.PC)
 		return unwinds && at.Form != locspec.Inlined && (body == nil || slices.ContainsFunc(body.Insts, func(in isa.Inst) bool {

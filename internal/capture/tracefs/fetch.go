@@ -85,7 +85,7 @@ func rangeOf(x *plan.Expr) (r bitRange, ok bool) {
 	case x.Op == plan.OpReg:
 		return bitRange{register: x, width: 64}, true
 	case x.Op == plan.OpLoad:
-		base, offset := split(x.Memory.Addr)
+		base, offset := x.Memory.Addr.Split()
 		return bitRange{address: base, start: 8 * (offset + int64(x.K)), width: 8 * int64(x.Size)}, true
 	case x.Op == plan.OpOr:
 		return joined(x.A, x.B)
@@ -124,14 +124,6 @@ func joined(low, shifted *plan.Expr) (bitRange, bool) {
 		b.start == a.start+a.width && shifted.B.K == uint64(a.width)
 	a.width = min(64, a.width+b.width)
 	return a, ok
-}
-
-// split separates an address into a base and a constant.
-func split(address *plan.Expr) (*plan.Expr, int64) {
-	if address.Op == plan.OpAdd && address.B.Op == plan.OpConst {
-		return address.A, int64(address.B.K)
-	}
-	return address, 0
 }
 
 func (s *speller) number(n plan.Number) (Arg, error) {
@@ -184,7 +176,7 @@ func (s *speller) word(r bitRange, first int64) (string, error) {
 
 // memory fetches what is at an address.
 func (s *speller) memory(address *plan.Expr) (string, error) {
-	base, offset := split(address)
+	base, offset := address.Split()
 	switch base.Op {
 	case plan.OpConst:
 		return fmt.Sprintf("@%#x", base.K), nil

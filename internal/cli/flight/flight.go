@@ -7,9 +7,7 @@ package flight
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"time"
@@ -162,14 +160,12 @@ func (r *Recorder) replay() error {
 			return err
 		}
 	}
-	for e := new(event.Event); err == nil; {
-		if err = reader.Read(e); errors.Is(err, io.EOF) {
+	return event.Each(reader, func(e *event.Event) error {
+		if e.Time < r.from {
 			return nil
-		} else if err == nil && e.Time >= r.from {
-			err = r.pass(e)
 		}
-	}
-	return err
+		return r.pass(e)
+	})
 }
 
 func (r *Recorder) pass(e *event.Event) error {

@@ -7,6 +7,7 @@ package addr
 import (
 	"encoding/hex"
 	"fmt"
+	"slices"
 )
 
 // Runtime is an address as a process sees it. It means nothing without the
@@ -24,6 +25,11 @@ type Range struct{ Start, End Linked }
 
 // Contains reports whether a lies in r.
 func (r Range) Contains(a Linked) bool { return r.Start <= a && a < r.End }
+
+// Covers reports whether a lies in one of the ranges.
+func Covers(ranges []Range, a Linked) bool {
+	return slices.ContainsFunc(ranges, func(r Range) bool { return r.Contains(a) })
+}
 
 // BuildID holds the raw bytes of a GNU build ID, of any length. It is empty
 // for a file that has none.

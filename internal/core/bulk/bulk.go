@@ -30,9 +30,6 @@ func Sort[T any](all []T, compare func(a, b *T) int) {
 // Map splits items into batches of a size, and returns what work makes of each, in
 // order. It uses all processors, but at least perWorker batches for each, since
 // each calls newWorker for a function of its own.
-//
-// A mapped file that shrinks faults in whichever goroutine reads it. So a worker's
-// panic is raised again in the caller, who may be ready for it.
 func Map[T, R any](items []T, size int, newWorker func() (work func([]T) R)) []R {
 	results := make([]R, (len(items)+size-1)/size)
 	var next atomic.Int64
@@ -46,24 +43,40 @@ func Map[T, R any](items []T, size int, newWorker func() (work func([]T) R)) []R
 		run(newWorker())
 		return results
 	}
-	var workers sync.WaitGroup
-	var failure atomic.Pointer[any]
+	var workers Group
 	for range count {
 		work := newWorker()
-		workers.Go(func() {
-			defer func() {
-				if r := recover(); r != nil {
-					failure.Store(&r)
-				}
-			}()
-			debug.SetPanicOnFault(true)
-			run(work)
-		})
+		workers.Go(func() { run(work) })
 	}
-	if workers.Wait(); failure.Load() != nil {
-		panic(*failure.Load())
-	}
+	workers.Wait()
 	return results
 }
 
 const perWorker = 8
+
+// Group is a [sync.WaitGroup] for goroutines that read mapped files. A file that shrinks faults in
+// whichever reads it, so a panic is raised again in the caller of Wait, who may be ready for it.
+type Group struct {
+	workers sync.WaitGroup
+	failure atomic.Pointer[any]
+}
+
+// Go starts work.
+func (g *Group) Go(work func()) {
+	g.workers.Go(func() {
+		defer func() {
+			if r := recover(); r != nil {
+				g.failure.Store(&r)
+			}
+		}()
+		debug.SetPanicOnFault(true)
+		work()
+	})
+}
+
+// Wait returns when all work has ended.
+func (g *Group) Wait() {
+	if g.workers.Wait(); g.failure.Load() != nil {
+		panic(*g.failure.Load())
+	}
+}

@@ -1,9 +1,12 @@
 // Package cache memoizes results in bounded memory. A full cache drops all its
 // entries, which costs little while the working set fits, and nothing on a hit.
-// The zero value of each type is ready. None is safe for concurrent use.
+// The zero value of each type is ready. The maps are not safe for concurrent use.
 package cache
 
-import "unsafe"
+import (
+	"sync"
+	"unsafe"
+)
 
 // Sizes, in bytes and approximate.
 const (
@@ -79,4 +82,21 @@ func (c *ByPointer[K, V]) Put(key *K, v V, size int) V {
 	}
 	c.recent[slot(key)] = entry[K, V]{key, v}
 	return c.all.Put(key, v, size+pointeeSize)
+}
+
+// Lazy is a value computed on first use. It is safe for concurrent use.
+type Lazy[T any] struct {
+	once  sync.Once
+	value T
+	done  bool
+}
+
+// Get returns the value. If computing it faulted, each later call computes it
+// anew, and so faults as well instead of returning half a value.
+func (l *Lazy[T]) Get(compute func() T) T {
+	l.once.Do(func() { l.value, l.done = compute(), true })
+	if !l.done {
+		return compute()
+	}
+	return l.value
 }

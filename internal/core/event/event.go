@@ -12,6 +12,8 @@
 package event
 
 import (
+	"errors"
+	"io"
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -189,4 +191,18 @@ type Info struct {
 	Command []string  // the launched command
 	Probes  []string  // as typed
 	Start   time.Time // the wall-clock time at Time 0
+}
+
+// Each gives every event that r has left to visit, until that fails.
+func Each(r Reader, visit func(*Event) error) error {
+	for e := new(Event); ; {
+		if err := r.Read(e); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := visit(e); err != nil {
+			return err
+		}
+	}
 }

@@ -119,7 +119,7 @@ func (u *Unit) codeRanges() []addr.Range {
 
 // linkedUnitAt is like UnitAt, but does not open a split unit.
 func (d *Data) linkedUnitAt(pc addr.Linked) *Unit {
-	if !d.live(uint64(pc)) {
+	if d == nil || !d.live(uint64(pc)) {
 		return nil
 	}
 	if u := d.listed().find(d, pc); u != nil {

@@ -49,7 +49,7 @@ type Config struct {
 	Damaged func(error)
 }
 
-// Data is all the DWARF of one module.
+// Data is all the DWARF of one module. A nil one has nothing at any address, and no globals or types.
 type Data struct {
 	config Config
 	main   *file
@@ -125,12 +125,7 @@ func (d *Data) fail(format string, args ...any) {
 
 // live reports whether code that is said to start at a was kept by the linker.
 func (d *Data) live(a uint64) bool {
-	for _, r := range d.config.Code {
-		if r.Contains(addr.Linked(a)) {
-			return true
-		}
-	}
-	return len(d.config.Code) == 0 && a != 0 && !tombstone(a, 4) && !tombstone(a, 8)
+	return addr.Covers(d.config.Code, addr.Linked(a)) || len(d.config.Code) == 0 && a != 0 && !tombstone(a, 4) && !tombstone(a, 8)
 }
 
 // tombstone reports whether a is -1 or -2, which lld writes for discarded code.

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
 )
 
@@ -53,7 +54,7 @@ var unnamed function
 // mangledName lets all the units that use a function demangle it only once.
 type mangledName struct {
 	symbol string
-	source lazy[string]
+	source cache.Lazy[string]
 }
 
 func (f *function) findFile() {
@@ -62,7 +63,7 @@ func (f *function) findFile() {
 
 func (f *function) findName() {
 	if s := f.shared; s != nil {
-		f.name = s.source.get(func() string { return demangle.Name(s.symbol) })
+		f.name = s.source.Get(func() string { return demangle.Name(s.symbol) })
 	} else if f.name = f.die.QualifiedName(); f.name == "" || f.name == f.mangled {
 		f.name = f.mangled
 	} else {
@@ -214,7 +215,7 @@ func newFunction(d DIE) *function {
 	}
 	f := &function{die: d, declLine: line.number()}
 	switch symbol := linkage.Str(); {
-	case strings.HasPrefix(symbol, "_Z") || strings.HasPrefix(symbol, "_R"):
+	case demangle.IsMangled(symbol):
 		f.shared = d.u.file.intern(symbol)
 		f.mangled = f.shared.symbol
 	case symbol != "":

@@ -31,7 +31,9 @@ type findings struct {
 }
 
 func (d *Data) find(q query) []DIE {
-	if dies, ok := d.searches.Load(q); ok {
+	if d == nil {
+		return nil
+	} else if dies, ok := d.searches.Load(q); ok {
 		return dies.([]DIE)
 	}
 	var dies []DIE

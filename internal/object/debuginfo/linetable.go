@@ -40,7 +40,7 @@ type pathEntry struct {
 
 func (u *Unit) lineTable() *lineTable {
 	u = u.linked()
-	return u.lines.get(u.readLineTable)
+	return u.lines.Get(u.readLineTable)
 }
 
 func (u *Unit) readLineTable() *lineTable {

@@ -2,9 +2,8 @@ package debuginfo
 
 import (
 	"runtime"
-	"runtime/debug"
-	"sync"
-	"sync/atomic"
+
+	"github.com/sonde-trace/sonde/internal/core/bulk"
 )
 
 // eachUnit calls work for every compile unit on all processors, and returns the
@@ -15,29 +14,19 @@ func eachUnit[T any](d *Data, work func(*Unit) T) []T {
 		u      *Unit
 		result T
 	}
-	var (
-		jobs    []*job
-		queue   = make(chan *job, 4096)
-		workers sync.WaitGroup
-		fault   atomic.Pointer[any]
-	)
-	run := func(j *job) {
-		// A mapped file that shrinks faults in whichever goroutine reads it.
-		// The fault is handed to the caller, who may be ready for it.
-		defer func() {
-			if r := recover(); r != nil {
-				fault.Store(&r)
-			}
-		}()
-		if j.u.isCompileUnit() {
-			j.result = work(j.u.full())
-		}
-	}
+	var jobs []*job
+	var workers bulk.Group
+	queue := make(chan *job, 4096)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			debug.SetPanicOnFault(true)
+			defer func() {
+				for range queue { // After a panic, the sender must not be left waiting.
+				}
+			}()
 			for j := range queue {
-				run(j)
+				if j.u.isCompileUnit() {
+					j.result = work(j.u.full())
+				}
 			}
 		})
 	}
@@ -49,9 +38,6 @@ func eachUnit[T any](d *Data, work func(*Unit) T) []T {
 			queue <- jobs[len(jobs)-1]
 		}
 	}()
-	if r := fault.Load(); r != nil {
-		panic(*r)
-	}
 	results := make([]T, len(jobs))
 	for i, j := range jobs {
 		results[i] = j.result

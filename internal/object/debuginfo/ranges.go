@@ -57,7 +57,7 @@ func (d DIE) Ranges() []addr.Range { return d.appendRanges(nil) }
 // Contains reports whether pc lies in the entry's code.
 func (d DIE) Contains(pc addr.Linked) bool {
 	var buf [8]addr.Range
-	return slices.ContainsFunc(d.appendRanges(buf[:0]), func(r addr.Range) bool { return r.Contains(pc) })
+	return addr.Covers(d.appendRanges(buf[:0]), pc)
 }
 
 func (d DIE) isLive() bool {

@@ -112,6 +112,14 @@ func (x *sequenceIndex) markBefore(sequence int, a uint64) *lineState {
 	return &marks[i]
 }
 
+// RowsIn returns the rows of each range in turn, as [Unit.AppendRows] gives them.
+func (u *Unit) RowsIn(ranges []addr.Range) (rows []Row) {
+	for _, r := range ranges {
+		rows = u.AppendRows(rows, r)
+	}
+	return rows
+}
+
 // AppendRows appends those of [Unit.Rows] that lie in r, by address and view,
 // without the rows that end a sequence. It decodes little more than those.
 func (u *Unit) AppendRows(dst []Row, r addr.Range) []Row {

@@ -10,7 +10,7 @@ import "path"
 // stays as it is.
 func (u *Unit) spelling(foreign string) string {
 	best, most := foreign, 0
-	for _, own := range u.filesByBase.get(u.groupFiles)[path.Base(foreign)] {
+	for _, own := range u.filesByBase.Get(u.groupFiles)[path.Base(foreign)] {
 		switch n := commonEnd(own, foreign); {
 		case own == foreign:
 			return own

@@ -8,7 +8,7 @@ func (u *Unit) full() *Unit {
 	if u.load().id == 0 && u.kind != unitSkeleton {
 		return u
 	}
-	if split := u.split.get(u.openSplit); split != nil {
+	if split := u.split.Get(u.openSplit); split != nil {
 		return split
 	}
 	return u

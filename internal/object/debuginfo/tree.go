@@ -199,3 +199,43 @@ func (d DIE) Parent() DIE {
 	}
 	return DIE{}
 }
+
+// IsFunction reports whether the entry is an out-of-line function or an inlined copy.
+func (d DIE) IsFunction() bool {
+	return d.Tag() == dwarf.TagSubprogram || d.Tag() == dwarf.TagInlinedSubroutine
+}
+
+// Enclosing returns the function or inlined copy that holds the entry.
+func (d DIE) Enclosing() DIE {
+	for d = d.Parent(); d.Valid() && !d.IsFunction(); {
+		d = d.Parent()
+	}
+	return d
+}
+
+// Subprogram returns the out-of-line function that is, or holds, the entry.
+func (d DIE) Subprogram() DIE {
+	for d.Valid() && d.Tag() != dwarf.TagSubprogram {
+		d = d.Parent()
+	}
+	return d
+}
+
+// Descendants yields, in file order, the entry's children and those of the namespaces,
+// functions and blocks among them. Each comes with the out-of-line function around it,
+// which is the entry itself until there is another.
+func (d DIE) Descendants(yield func(die, function DIE) bool) { d.descend(d, 0, yield) }
+
+func (d DIE) descend(function DIE, depth int, yield func(die, function DIE) bool) bool {
+	for child := range d.Children() {
+		inner := function
+		if child.Tag() == dwarf.TagSubprogram {
+			inner = child
+		}
+		isScope := child.IsFunction() || child.Tag() == dwarf.TagLexDwarfBlock || child.Tag() == dwarf.TagNamespace
+		if !yield(child, function) || isScope && depth < maxDepth && !child.descend(inner, depth+1, yield) {
+			return false
+		}
+	}
+	return true
+}

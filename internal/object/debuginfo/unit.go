@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 )
 
 // Attributes that debug/dwarf does not name.
@@ -64,27 +65,16 @@ type Unit struct {
 	language Language
 
 	skeleton *Unit // of a split unit
-	split    lazy[*Unit]
+	split    cache.Lazy[*Unit]
 
-	lines       lazy[*lineTable]
-	filesByBase lazy[map[string][]string]
+	lines       cache.Lazy[*lineTable]
+	filesByBase cache.Lazy[map[string][]string]
 
 	outlineOnce sync.Once
 	outlined    outline
 
 	functionsMu sync.Mutex
 	functions   map[uint32]*function // by the offset of the entry that names them
-}
-
-// lazy is a value that is computed on first use.
-type lazy[T any] struct {
-	once  sync.Once
-	value T
-}
-
-func (l *lazy[T]) get(compute func() T) T {
-	l.once.Do(func() { l.value = compute() })
-	return l.value
 }
 
 // load reads the abbreviations and the root entry, and returns u.

@@ -118,3 +118,8 @@ func isCloneSuffix(suffix string) bool {
 	}
 	return true
 }
+
+// IsMangled reports whether a symbol starts as those of C++ and Rust do.
+func IsMangled(symbol string) bool {
+	return strings.HasPrefix(symbol, "_Z") || strings.HasPrefix(symbol, "_R")
+}

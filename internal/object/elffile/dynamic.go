@@ -76,7 +76,7 @@ func (f *File) RelocatesCode() bool {
 }
 
 func (f *File) dynamicEntries() []dynamicEntry {
-	return f.dynamic.get(func() (entries []dynamicEntry) {
+	return f.dynamic.Get(func() (entries []dynamicEntry) {
 		s, ok := f.Segment(elf.PT_DYNAMIC)
 		// A debug file may keep the segment, but its section is then NOBITS.
 		if !ok || len(f.Sections) > 0 && f.sectionOfType(elf.SHT_DYNAMIC) == nil {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 )
@@ -47,10 +48,10 @@ type File struct {
 
 	pltSections []elf.SectionIndex
 
-	dynamic        lazy[[]dynamicEntry]
-	symtab, dynsym lazy[*symbolTable]
-	relocs         lazy[[]Reloc]
-	plt            lazy[[]PLTEntry]
+	dynamic        cache.Lazy[[]dynamicEntry]
+	symtab, dynsym cache.Lazy[*symbolTable]
+	relocs         cache.Lazy[[]Reloc]
+	plt            cache.Lazy[[]PLTEntry]
 	finder         symbolFinder
 
 	mu       sync.Mutex
@@ -58,31 +59,17 @@ type File struct {
 	mini     *File
 }
 
-// lazy is a value computed on first use.
-type lazy[T any] struct {
-	once  sync.Once
-	value T
-	done  bool
-}
-
-// get returns the value. If computing it faulted, each later call computes it
-// anew, and so faults as well instead of returning half a value.
-func (l *lazy[T]) get(compute func() T) T {
-	l.once.Do(func() { l.value, l.done = compute(), true })
-	if !l.done {
-		return compute()
-	}
-	return l.value
-}
-
 // Open maps the file at path. It refuses all but regular files.
-func Open(path string) (*File, error) {
+func Open(path string) (*File, error) { return OpenAs(path, path) }
+
+// OpenAs is [Open] for a file that goes by another name, which becomes [File.Path].
+func OpenAs(path, name string) (*File, error) {
 	file, err := safefile.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return OpenFile(file, path)
+	return OpenFile(file, name)
 }
 
 // OpenFile maps an open file, which it neither keeps nor closes. The name

@@ -25,7 +25,7 @@ type PLTEntry struct {
 // and size them differently, so each is named by the slot that its code reads.
 // The caller must not change the result.
 func (f *File) PLT() []PLTEntry {
-	return f.plt.get(func() (entries []PLTEntry) {
+	return f.plt.Get(func() (entries []PLTEntry) {
 		var resolvers map[addr.Linked]string
 		budget := len(f.data) // Forged headers may all point at the same bytes, so the total is bounded.
 		for _, s := range f.Sections {

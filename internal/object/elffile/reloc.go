@@ -51,7 +51,7 @@ type Reloc struct {
 // program applies to itself. Packed relative ones (DT_RELR) are left out: their
 // words already hold the link-time address. The caller must not change the result.
 func (f *File) Relocs() []Reloc {
-	return f.relocs.get(func() (all []Reloc) {
+	return f.relocs.Get(func() (all []Reloc) {
 		f.dynamicSymbolTable().copyNames()
 		budget := len(f.data) // Forged headers may all point at the same bytes, so the total is bounded.
 		for _, s := range f.Sections {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 )
 
 // maxSymbolName limits a name; a longer one reads as empty. Heavy use of
@@ -147,9 +148,9 @@ type symbolTable struct {
 	count          int
 	versym         []byte // for .dynsym: a version index for each entry
 
-	versions lazy[map[uint16]string]
-	sources  lazy[[]int] // indexes of the STT_FILE entries
-	decoded  lazy[[]Symbol]
+	versions cache.Lazy[map[uint16]string]
+	sources  cache.Lazy[[]int] // indexes of the STT_FILE entries
+	decoded  cache.Lazy[[]Symbol]
 	// copied holds names on the heap once many are wanted, so that each need not be allocated.
 	copied atomic.Pointer[string]
 }
@@ -171,7 +172,7 @@ func (f *File) newSymbolTable(entries, names []byte) *symbolTable {
 }
 
 func (f *File) staticTable() *symbolTable {
-	return f.symtab.get(func() *symbolTable {
+	return f.symtab.Get(func() *symbolTable {
 		s := f.sectionOfType(elf.SHT_SYMTAB)
 		if s == nil {
 			return f.newSymbolTable(nil, nil)
@@ -181,7 +182,7 @@ func (f *File) staticTable() *symbolTable {
 }
 
 func (f *File) dynamicSymbolTable() *symbolTable {
-	return f.dynsym.get(func() *symbolTable {
+	return f.dynsym.Get(func() *symbolTable {
 		var entries, names []byte
 		if s := f.sectionOfType(elf.SHT_DYNSYM); s != nil {
 			entries, names = s.intact(), f.sectionAt(s.Link).intact()
@@ -247,7 +248,7 @@ func (t *symbolTable) symbol(i int) Symbol {
 		const hidden = 0x8000
 		c := t.file.Cursor(t.versym[2*i:])
 		index := c.U16()
-		s.Version = t.versions.get(func() map[uint16]string { return t.file.versionNames(t.names) })[index&^hidden]
+		s.Version = t.versions.Get(func() map[uint16]string { return t.file.versionNames(t.names) })[index&^hidden]
 		s.Hidden = index&hidden != 0 && s.Version != ""
 	} else if s.Type != elf.STT_FILE {
 		s.splitVersion()
@@ -271,7 +272,7 @@ func (s *Symbol) splitVersion() {
 
 // sourceOf returns the name of the last STT_FILE entry before the i'th entry.
 func (t *symbolTable) sourceOf(i int) string {
-	sources := t.sources.get(func() (indexes []int) {
+	sources := t.sources.Get(func() (indexes []int) {
 		for j := range t.count {
 			if t.raw(j).kind() == elf.STT_FILE {
 				indexes = append(indexes, j)
@@ -286,7 +287,7 @@ func (t *symbolTable) sourceOf(i int) string {
 }
 
 func (t *symbolTable) all() []Symbol {
-	return t.decoded.get(func() []Symbol {
+	return t.decoded.Get(func() []Symbol {
 		t.copyNames()
 		symbols := make([]Symbol, 0, t.count)
 		// Linkers merge the tails of strings, but only in a forged table do the names sum to a thousand times its size.

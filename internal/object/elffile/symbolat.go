@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/cache"
 )
 
 // scansBeforeIndex is about how many scans of the tables cost as much as sorting them.
@@ -17,7 +18,7 @@ const scansBeforeIndex = 4
 // symbolFinder is the state of [File.SymbolAt].
 type symbolFinder struct {
 	scans atomic.Int32
-	index lazy[symbolIndex]
+	index cache.Lazy[symbolIndex]
 	last  atomic.Int64 // where the last search of the index ended; the next is often the same
 }
 
@@ -57,7 +58,7 @@ func (f *File) SymbolAt(a addr.Linked) (Symbol, bool) {
 		f.finder.scans.Add(1)
 		return f.chooseSymbol(f.scanSymbols(a), a)
 	}
-	index := f.finder.index.get(f.indexSymbols)
+	index := f.finder.index.Get(f.indexSymbols)
 	n := int(f.finder.last.Load())
 	if n == 0 || n == len(index.starts) || a < index.starts[n-1] || a >= index.starts[n] {
 		n = sort.Search(len(index.starts), func(i int) bool { return index.starts[i] > a })

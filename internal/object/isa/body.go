@@ -155,7 +155,7 @@ func (d *decoder) claim(at addr.Linked) (Inst, bool) {
 
 // Contains reports whether an address lies in the function.
 func (b *Body) Contains(a addr.Linked) bool {
-	return slices.ContainsFunc(b.Ranges, func(r addr.Range) bool { return r.Contains(a) })
+	return addr.Covers(b.Ranges, a)
 }
 
 // Find returns the position in Insts of the instruction that starts at a, or
@@ -163,6 +163,15 @@ func (b *Body) Contains(a addr.Linked) bool {
 func (b *Body) Find(a addr.Linked) (int, bool) {
 	i := sort.Search(len(b.Insts), func(i int) bool { return b.Insts[i].Addr >= a })
 	return i, i < len(b.Insts) && b.Insts[i].Addr == a
+}
+
+// RunEnd returns where the first jump, call or return from an instruction on is, or else the last instruction.
+func (b *Body) RunEnd(a addr.Linked) addr.Linked {
+	i, _ := b.Find(a)
+	for i < len(b.Insts)-1 && b.Insts[i].Flow == Onward {
+		i++
+	}
+	return b.Insts[i].Addr
 }
 
 // FindPrefixed is like [Body.Find] for what [Text.References] gives, which may

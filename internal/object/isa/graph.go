@@ -138,3 +138,25 @@ func (b *Body) ordered() *order {
 	}
 	return o
 }
+
+// Predecessors returns the positions from which control comes to an instruction, other than through a table.
+func (b *Body) Predecessors(i int) (all []int) {
+	for _, jump := range b.JumpsTo(b.Insts[i].Addr) {
+		j, _ := b.Find(jump.Addr)
+		all = append(all, j)
+	}
+	if i > 0 && b.Insts[i-1].Flow.Continues() && b.Insts[i-1].Next() == b.Insts[i].Addr {
+		all = append(all, i-1)
+	}
+	return all
+}
+
+// Dispatches returns the positions of the jumps that may go to a case of a switch.
+func (b *Body) Dispatches() (all []int) {
+	for i := range b.Insts {
+		if b.Insts[i].Flow.Dispatches() {
+			all = append(all, i)
+		}
+	}
+	return all
+}

@@ -58,7 +58,7 @@ func (b *Body) LoopEdges(start addr.Linked, ranges []addr.Range) (edges []Edge) 
 			case next == int32(first) && in.Flow != Call:
 				edges = append(edges, Edge{in, way == 1})
 			case next < 0 || next == int32(first) || seen[next]:
-			case slices.ContainsFunc(ranges, func(r addr.Range) bool { return r.Contains(b.Insts[next].Addr) }):
+			case addr.Covers(ranges, b.Insts[next].Addr):
 				seen[next], pending = true, append(pending, next)
 			}
 		}

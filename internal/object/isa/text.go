@@ -11,11 +11,9 @@ import (
 // Text is the code of one file. It is safe for concurrent use.
 type Text struct {
 	Set
-	// Relocated says that the loader writes addresses into the code.
-	Relocated bool
-	ranges    []addr.Range
-	read      func(addr.Linked) []byte
-	span      addr.Range // from the first range to the last
+	ranges []addr.Range
+	read   func(addr.Linked) []byte
+	span   addr.Range // from the first range to the last
 	// index has each long reference, sorted: its target in the high half and its
 	// own address in the low one, both from span.Start.
 	index func() []uint64

@@ -12,17 +12,18 @@ package module
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/object/frameindex"
 	"github.com/sonde-trace/sonde/internal/object/gotab"
+	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/locate"
 )
 
@@ -40,6 +41,8 @@ type Module struct {
 	dwarf       func() *debuginfo.Data
 	index       func() *frameindex.Index
 	goTable     func() *gotab.Table
+	callFrames  func() *cfi.Table
+	text        func() *isa.Text
 	symbolFiles func() []*elffile.File
 	symbols     func() []elffile.Symbol
 	names       sync.Map     // symbol -> source name
@@ -62,16 +65,6 @@ func Open(path string, options *Options) (*Module, error) {
 	return New(bin, options), nil
 }
 
-// OpenFile is like [Open] for a file that is open already, and may be closed at
-// once. The path is for messages and debug links.
-func OpenFile(f *os.File, path string, options *Options) (*Module, error) {
-	bin, err := elffile.OpenFile(f, path)
-	if err != nil {
-		return nil, err
-	}
-	return New(bin, options), nil
-}
-
 // New makes a module of a binary, which it closes with itself.
 func New(bin *elffile.File, options *Options) *Module {
 	m := &Module{bin: bin}
@@ -83,6 +76,11 @@ func New(bin *elffile.File, options *Options) *Module {
 	m.dwarf = once(m, m.openDWARF)
 	m.index = once(m, m.openIndex)
 	m.goTable = once(m, m.openGoTable)
+	m.callFrames = sync.OnceValue(func() *cfi.Table { return cfi.New(bin, m.DebugELF()) })
+	m.text = sync.OnceValue(func() *isa.Text {
+		set, _ := isa.For(bin.Arch)
+		return set.NewText(bin.Code(), bin.At)
+	})
 	m.symbolFiles = once(m, m.findSymbolFiles)
 	m.symbols = once(m, m.mergeSymbols)
 	m.noteError(bin.Damage())
@@ -153,6 +151,12 @@ func (m *Module) ELF() *elffile.File { return m.bin }
 
 // GoTable returns the Go runtime's table of functions, or nil.
 func (m *Module) GoTable() *gotab.Table { return m.goTable() }
+
+// CallFrames returns the call frame information.
+func (m *Module) CallFrames() *cfi.Table { return m.callFrames() }
+
+// Text returns the code of a module whose architecture [isa.For] knows.
+func (m *Module) Text() *isa.Text { return m.text() }
 
 // GoFunc returns the Go function that holds an address. The table of an
 // internally linked program lists its C functions too, but with no source file.

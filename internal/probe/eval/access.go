@@ -257,7 +257,7 @@ func (e *Evaluator) SizeOf(t *types.Type) *plan.Expr {
 
 func (e *Evaluator) element(s Sequence, index *plan.Expr) varloc.Object {
 	if s.IsBits {
-		holder := e.Load(plan.Binary(plan.OpAdd, s.Start(), plan.Binary(plan.OpShrU, index, plan.Const(3))), 1)
+		holder := e.Load(s.Start().Add(plan.Binary(plan.OpShrU, index, plan.Const(3))), 1)
 		return varloc.Object{Type: s.Elem, At: varloc.InWord(plan.Binary(plan.OpShrU, holder, index.Extend(3, false)))}
 	}
 	offset := index
@@ -270,7 +270,7 @@ func (e *Evaluator) element(s Sequence, index *plan.Expr) varloc.Object {
 	if reason := s.At.Reason(varloc.Endless); reason != "" {
 		return varloc.Object{Type: s.Elem, At: varloc.Missing(reason)}
 	}
-	return varloc.Object{Type: s.Elem, At: varloc.InMemory(plan.Binary(plan.OpAdd, s.Start(), offset))}
+	return varloc.Object{Type: s.Elem, At: varloc.InMemory(s.Start().Add(offset))}
 }
 
 func (e *Evaluator) index(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) {
@@ -300,7 +300,7 @@ func (e *Evaluator) index(o varloc.Object, x *spec.Expr) (varloc.Object, *Error)
 	if s.Length == nil || s.Length.Op == plan.OpConst && s.Length.K <= 1 && o.Type.Kind == types.Array {
 		return element, nil
 	}
-	within := plan.Binary(plan.OpLtU, i, s.Length)
+	within := i.Below(s.Length)
 	if within.Op == plan.OpConst && within.K == 0 && x.Y.Op == spec.OpLiteral && o.Type.Kind == types.Array {
 		return o, Errorf(x.Y.Span, "%s has %d elements", o.Type, s.Length.K)
 	}

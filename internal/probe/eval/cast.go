@@ -61,7 +61,7 @@ func (e *Evaluator) cast(o varloc.Object, x *spec.Expr) (varloc.Object, *Error) 
 		return o, bad
 	}
 	if typ.Kind == types.Bool {
-		number = plan.Binary(plan.OpNe, number, plan.Const(0))
+		number = number.Differs(plan.Const(0))
 	}
 	if from := e.referent(o).Type; from.Kind == types.Pointer && typ.Kind == types.Pointer && e.Frame.Language == debuginfo.LangCPP {
 		number = e.convertPointer(number, from.Elem(), typ.Elem())

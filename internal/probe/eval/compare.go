@@ -253,12 +253,12 @@ func (t *test) isBool() bool { return t.Kind == spec.Word && (t.Text == "true" |
 
 func (t *test) onSwitch(s plan.Switch) plan.Cond {
 	var either plan.Cond
-	other := plan.Binary(plan.OpEq, s.X, s.X)
+	other := s.X.Equals(s.X)
 	for _, c := range s.Cases {
 		when := plan.Const(c.When)
-		other = plan.Binary(plan.OpAnd, other, plan.Binary(plan.OpNe, s.X, when))
+		other = other.And(s.X.Differs(when))
 		if arm := t.on(c.Shape); arm != plan.Cond(never) {
-			either = or(either, plan.And{A: plan.NonZero{X: plan.Binary(plan.OpEq, s.X, when)}, B: arm})
+			either = or(either, plan.And{A: plan.NonZero{X: s.X.Equals(when)}, B: arm})
 		}
 	}
 	return or(either, plan.And{A: plan.NonZero{X: other}, B: t.on(s.Default)})
@@ -303,7 +303,7 @@ func (t *test) onEnum(s plan.Enum) plan.Cond {
 		t.words = append(t.words, e.Name)
 		switch {
 		case t.op == "~" && t.Kind == spec.String && text.Match(t.Text, e.Name):
-			t.fits, found = true, or(found, plan.NonZero{X: plan.Binary(plan.OpEq, s.X, plan.Const(e.Value))})
+			t.fits, found = true, or(found, plan.NonZero{X: s.X.Is(e.Value)})
 		case t.op != "~" && e.Name == types.LastName(t.Text):
 			t.fits = true
 			return plan.NonZero{X: order(t.op, s.X, plan.Const(e.Value), s.Kind == value.Int)}
@@ -328,7 +328,7 @@ func order(op string, a, b *plan.Expr, signed bool) *plan.Expr {
 	case ">=":
 		return plan.Binary(atMost, b, a)
 	}
-	return plan.Binary(plan.OpEq, a, b)
+	return a.Equals(b)
 }
 
 func (t *test) onNumber(n plan.Number) plan.Cond {
@@ -362,9 +362,9 @@ func (t *test) onNumber(n plan.Number) plan.Cond {
 		k = plan.Const(k).Extend(t.bits, true).K
 	case t.op != "==" && (below || above): // The answer is known, if the value can be read.
 		if below == strings.HasPrefix(t.op, ">") {
-			return plan.NonZero{X: plan.Binary(plan.OpEq, n.X, n.X)}
+			return plan.NonZero{X: n.X.Equals(n.X)}
 		}
-		return plan.NonZero{X: plan.Binary(plan.OpNe, n.X, n.X)}
+		return plan.NonZero{X: n.X.Differs(n.X)}
 	}
 	return plan.NonZero{X: order(t.op, n.X, plan.Const(k), signed)}
 }
@@ -387,7 +387,7 @@ func (t *test) onWide(w plan.Wide) plan.Cond {
 	if t.Negative && t.Magnitude > 0 {
 		lo, hi = plan.Const(-t.Magnitude), plan.Const(math.MaxUint64)
 	}
-	same := plan.Binary(plan.OpEq, w.Hi, hi)
+	same := w.Hi.Equals(hi)
 	return plan.NonZero{X: plan.Select(same, order(t.op, w.Lo, lo, false), order(t.op, w.Hi, hi, w.Format == plan.Int128))}
 }
 
@@ -445,7 +445,7 @@ func (t *test) onChars(c plan.Chars) plan.Cond {
 	}
 	same := plan.Const(1)
 	for i, want := range varloc.Constant([]byte(t.Text + "\x00")[:min(len(t.Text)+1, c.Len)]) {
-		same = plan.Binary(plan.OpAnd, plan.Binary(plan.OpEq, c.Words[i].Extend(int(want.Size), false), want.Word), same)
+		same = c.Words[i].Extend(int(want.Size), false).Equals(want.Word).And(same)
 	}
 	return plan.NonZero{X: same}
 }

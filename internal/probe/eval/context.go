@@ -34,11 +34,7 @@ func (c caller) Shape(e *Evaluator, _ Budget) plan.Shape {
 
 func (e *Evaluator) caller() varloc.Object {
 	if function := e.Frame.Function; function.Tag() == dwarf.TagInlinedSubroutine {
-		outer := function.Parent()
-		for depth := 0; outer.Tag() == dwarf.TagLexDwarfBlock && depth < varloc.MaxScopes; depth++ {
-			outer = outer.Parent()
-		}
-		return e.viewed("function", literalText(strings.Clone(outer.QualifiedName())))
+		return e.viewed("function", literalText(strings.Clone(function.Enclosing().QualifiedName())))
 	}
 	returnTo := e.Frame.ReturnsTo()
 	if e.exit != nil {
@@ -69,7 +65,7 @@ func (e *Evaluator) isCaller(c caller, test comparison) (plan.Cond, *Error) {
 	if data := module.DWARF(); data != nil {
 		for _, instance := range data.Instances(types.LastName(name)) {
 			if types.EndsWithName(instance.QualifiedName(), name) && ranges <= mostCallerRanges {
-				holds = within(instance.Ranges()...).And(within(inlinedIn(instance, 0)...).Is(0)).Or(holds)
+				holds = within(instance.Ranges()...).And(within(inlinedIn(instance)...).Is(0)).Or(holds)
 			}
 		}
 	}
@@ -89,13 +85,11 @@ func (e *Evaluator) isCaller(c caller, test comparison) (plan.Cond, *Error) {
 	return plan.NonZero{X: holds}, nil
 }
 
-// inlinedIn returns the code in a scope that belongs to other functions.
-func inlinedIn(scope debuginfo.DIE, depth int) (ranges []addr.Range) {
-	for child := range scope.Children() {
-		if child.Tag() == dwarf.TagInlinedSubroutine {
-			ranges = append(ranges, child.Ranges()...)
-		} else if child.Tag() == dwarf.TagLexDwarfBlock && depth < varloc.MaxScopes {
-			ranges = append(ranges, inlinedIn(child, depth+1)...)
+// inlinedIn returns the code in a function that belongs to other functions.
+func inlinedIn(function debuginfo.DIE) (ranges []addr.Range) {
+	for die := range function.Descendants {
+		if die.Tag() == dwarf.TagInlinedSubroutine && die.Enclosing() == function {
+			ranges = append(ranges, die.Ranges()...)
 		}
 	}
 	return ranges

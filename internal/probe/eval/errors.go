@@ -61,7 +61,7 @@ func (e *Evaluator) noVariable(x *spec.Expr) *Error {
 	}
 	return &Error{At: x.Span, Reason: "no such variable here", Explain: func() string {
 		function := f.Function.QualifiedName()
-		if inner := findInScopes(f.Function, x.Name, 0); inner.Valid() {
+		if inner := findInScopes(f.Function, x.Name); inner.Valid() {
 			return fmt.Sprintf("%q is not in scope here; it is declared in a block of %s, at line %d", x.Name, function, inner.Decl().Line)
 		}
 		if x.Name == "errno" {
@@ -96,15 +96,10 @@ func (e *Evaluator) widerNames() []string {
 }
 
 // findInScopes finds a variable in any block of a function.
-func findInScopes(scope debuginfo.DIE, name string, depth int) debuginfo.DIE {
-	for child := range scope.Children() {
-		if child.Tag() == dwarf.TagVariable && child.Name() == name {
-			return child
-		}
-		if child.Tag() == dwarf.TagLexDwarfBlock && depth < varloc.MaxScopes {
-			if found := findInScopes(child, name, depth+1); found.Valid() {
-				return found
-			}
+func findInScopes(function debuginfo.DIE, name string) debuginfo.DIE {
+	for die := range function.Descendants {
+		if die.Tag() == dwarf.TagVariable && die.Name() == name && die.Enclosing() == function {
+			return die
 		}
 	}
 	return debuginfo.DIE{}

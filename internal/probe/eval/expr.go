@@ -295,7 +295,7 @@ func (e *Evaluator) BitsOf(o varloc.Object) *plan.Expr {
 	}
 	x := plan.Const(0)
 	for i := range bits / 8 {
-		x = plan.Binary(plan.OpOr, e.Number(o.At.From(i), 8, false), plan.Binary(plan.OpShl, x, plan.Const(8)))
+		x = e.Number(o.At.From(i), 8, false).Or(plan.Binary(plan.OpShl, x, plan.Const(8)))
 	}
 	return x.Extend(int(bits), o.Type.Signed)
 }

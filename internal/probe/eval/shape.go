@@ -86,7 +86,7 @@ func (e *Evaluator) Formatted(o varloc.Object, format spec.Format, room Budget) 
 		o.Type = types.Scalar(types.Int, int64(format.Bits/8), false, "")
 	}
 	room.Format = format
-	if address := o.At.Address(); address != nil && !e.Frame.IsStack(address) {
+	if address := o.At.Address(); address != nil && !address.FromReg(e.Frame.Machine.Arch.SP()) {
 		return e.whole(o, room), nil
 	}
 	return e.Shape(o, room), nil

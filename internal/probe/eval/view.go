@@ -188,12 +188,12 @@ func (c Choice) Shape(e *Evaluator, room Budget) plan.Shape {
 
 // open returns an arm's content, which is missing while another is in use.
 func (c Choice) open(a Arm) varloc.Object {
-	picked := plan.Binary(plan.OpEq, c.Tag, plan.Const(a.When))
+	picked := c.Tag.Is(a.When)
 	if a.IsDefault {
 		picked = plan.Const(1)
 		for _, other := range c.Arms {
 			if !other.IsDefault {
-				picked = plan.Binary(plan.OpAnd, plan.Binary(plan.OpNe, c.Tag, plan.Const(other.When)), picked)
+				picked = c.Tag.Differs(plan.Const(other.When)).And(picked)
 			}
 		}
 	}

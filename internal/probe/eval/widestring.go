@@ -25,9 +25,9 @@ func (e *Evaluator) wideText(address, length *plan.Expr, unit int64, terminated 
 		s.Parts = []plan.Shape{plan.String{Addr: address, Max: most, Len: plan.Binary(plan.OpMul, length, plan.Const(uint64(unit)))}}
 	} else { // The page after the first may not be mapped, so each is read by itself.
 		most = min(most, pageSize)
-		first := plan.Binary(plan.OpSub, plan.Const(pageSize), plan.Binary(plan.OpAnd, address, plan.Const(pageSize-1)))
+		first := plan.Const(pageSize).Sub(address.And(plan.Const(pageSize - 1)))
 		rest := plan.Select(plan.Binary(plan.OpLeU, first, plan.Const(uint64(most))), plan.Const(2*pageSize), plan.Const(0))
-		s.Parts = []plan.Shape{plan.String{Addr: address, Max: most, Len: first}, plan.String{Addr: plan.Binary(plan.OpAdd, address, first), Max: most, Len: rest}}
+		s.Parts = []plan.Shape{plan.String{Addr: address, Max: most, Len: first}, plan.String{Addr: address.Add(first), Max: most, Len: rest}}
 	}
 	for range s.Parts {
 		if !e.Spend(most) {

@@ -38,7 +38,7 @@ func (f *Finder) Decode(start addr.Linked, ranges []addr.Range) *isa.Body {
 	if fn, ok := f.Module.GoFunc(start); ok {
 		return f.Text.Decode(start, ranges, !fn.Asm)
 	}
-	fde, _ := f.callFrames().FDE(start)
+	fde, _ := f.Module.CallFrames().FDE(start)
 	return f.Text.Decode(start, ranges, fde.LSDA != 0)
 }
 
@@ -47,7 +47,7 @@ func (f *Finder) extent(a addr.Linked) (entry addr.Linked, ranges []addr.Range) 
 	if fn, ok := f.Module.GoFunc(a); ok {
 		return fn.Entry, []addr.Range{{Start: fn.Entry, End: fn.End}}
 	}
-	if sub := f.subprogramAt(a); sub.Valid() && sub.Unit().Language() != debuginfo.LangAsm {
+	if sub := f.Module.DWARF().FunctionAt(a); sub.Valid() && sub.Unit().Language() != debuginfo.LangAsm {
 		if entry, ok := sub.EntryPC(); ok {
 			return entry, sub.Ranges()
 		}
@@ -58,7 +58,7 @@ func (f *Finder) extent(a addr.Linked) (entry addr.Linked, ranges []addr.Range) 
 		return symbol.Addr, append([]addr.Range{rangeOf(&symbol)}, f.fragments()[symbol.Name]...)
 	}
 	// A signal trampoline's entry starts a byte early, for unwinders.
-	if fde, ok := f.callFrames().FDE(a); ok && !fde.Signal && (!named || fde.Start >= symbol.Addr) {
+	if fde, ok := f.Module.CallFrames().FDE(a); ok && !fde.Signal && (!named || fde.Start >= symbol.Addr) {
 		return fde.Start, []addr.Range{fde.Range}
 	}
 	if named {
@@ -115,41 +115,17 @@ func (f *Finder) HasFrame(a addr.Linked) bool {
 		delta, _ := f.Module.GoTable().SPDelta(a)
 		return delta != 0
 	}
-	row, ok := f.callFrames().RowAt(a)
+	row, ok := f.Module.CallFrames().RowAt(a)
 	return ok && !f.Text.FrameReleased(a) && (row.CFA.Expr != nil || row.CFA.Reg != f.Module.ELF().Arch.SP() || row.CFA.Offset != f.Text.EntryFrameSize())
-}
-
-// scopesAt returns the scopes around an address, innermost first.
-func (f *Finder) scopesAt(a addr.Linked) []debuginfo.DIE {
-	if d := f.Module.DWARF(); d != nil {
-		return d.Scopes(a)
-	}
-	return nil
 }
 
 // innermostAt returns the function or inlined copy whose own code is at an address.
 func (f *Finder) innermostAt(a addr.Linked) debuginfo.DIE {
-	scopes := f.scopesAt(a)
-	if i := slices.IndexFunc(scopes, isFunction); i >= 0 {
+	scopes := f.Module.DWARF().Scopes(a)
+	if i := slices.IndexFunc(scopes, debuginfo.DIE.IsFunction); i >= 0 {
 		return scopes[i]
 	}
 	return debuginfo.DIE{}
-}
-
-func (f *Finder) subprogramAt(a addr.Linked) debuginfo.DIE {
-	if d := f.Module.DWARF(); d != nil {
-		return d.FunctionAt(a)
-	}
-	return debuginfo.DIE{}
-}
-
-// rowsIn returns the line table's rows for part of a unit, by address and view.
-func (f *Finder) rowsIn(u *debuginfo.Unit, ranges []addr.Range) []debuginfo.Row {
-	var rows []debuginfo.Row
-	for _, r := range ranges {
-		rows = u.AppendRows(rows, r)
-	}
-	return rows
 }
 
 // PrologueEnd returns the point where a function's first statement starts, at
@@ -158,7 +134,7 @@ func (f *Finder) PrologueEnd(entry *Place) (Place, bool) {
 	if !entry.Function.Valid() {
 		return Place{}, false
 	}
-	rows := f.rowsIn(entry.Function.Unit(), entry.Function.Ranges())
+	rows := entry.Function.Unit().RowsIn(entry.Function.Ranges())
 	i := slices.IndexFunc(rows, func(r debuginfo.Row) bool { return r.PrologueEnd })
 	if i < 0 {
 		i = slices.IndexFunc(rows, func(r debuginfo.Row) bool { return r.Addr > entry.PC && r.IsStmt })

@@ -72,13 +72,13 @@ func (f *Finder) boundaries(pc addr.Linked) (before, after addr.Linked, ok bool)
 func (f *Finder) exactPlace(pc addr.Linked) Place {
 	symbol, _ := f.Module.SymbolFor(pc)
 	at := Place{Form: Exact, Symbol: symbol.Name}
-	at.PC, at.Scopes, at.Clone, at.IsLine = pc, f.scopesAt(pc), changesABI(f.Module.CloneSuffix(&symbol)), true
-	if i := slices.IndexFunc(at.Scopes, isFunction); i >= 0 {
+	at.PC, at.Scopes, at.Clone, at.IsLine = pc, f.Module.DWARF().Scopes(pc), changesABI(f.Module.CloneSuffix(&symbol)), true
+	if i := slices.IndexFunc(at.Scopes, debuginfo.DIE.IsFunction); i >= 0 {
 		at.Function = at.Scopes[i]
 	}
 	frames, _ := f.Module.Frames(nil, pc) // An address needs no name to be probed.
 	if body := f.BodyAt(pc); body != nil && body.Entry == pc && !hasSuffix(f.Module.CloneSuffix(&symbol), "cold") && !f.HasFrame(pc) {
-		at.AtEntry, at.IsLine, at.Function, at.Scopes = true, false, f.subprogramAt(pc), nil
+		at.AtEntry, at.IsLine, at.Function, at.Scopes = true, false, f.Module.DWARF().FunctionAt(pc), nil
 		frames = frames[max(len(frames)-1, 0):]
 	}
 	if at.Function.Valid() && at.Function.Unit().Language() == debuginfo.LangAsm {

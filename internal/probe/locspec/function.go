@@ -214,7 +214,7 @@ func (f *Finder) candidates(m *matcher) []debuginfo.DIE {
 		return d.InstancesFunc(func(name string) bool { return strings.Contains(withoutGenerics(name), tail) })
 	case f.Module.GoTable() != nil:
 		return d.InstancesFunc(func(name string) bool { return name == m.base || m.fit(name, "", debuginfo.DIE{}) != noFit })
-	case isMangled(m.base):
+	case demangle.IsMangled(m.base):
 		return d.Instances(baseName(demangle.Name(m.base)))
 	case strings.HasPrefix(m.base, "{"): // Debug information has several names for a closure.
 		return d.InstancesFunc(func(name string) bool { return strings.HasPrefix(name, "{") })
@@ -260,7 +260,7 @@ func (f *Finder) merge(all []instance) []instance {
 
 // describe fills in what the other sources know of an out-of-line copy.
 func (f *Finder) describe(c *instance) {
-	if sub := f.subprogramAt(c.entry); !c.die.Valid() && sub.Valid() {
+	if sub := f.Module.DWARF().FunctionAt(c.entry); !c.die.Valid() && sub.Valid() {
 		if entry, _ := sub.EntryPC(); entry == c.entry && sub.Unit().Language() != debuginfo.LangAsm {
 			c.die, c.decl = sub, sub.Decl()
 		}
@@ -268,8 +268,8 @@ func (f *Finder) describe(c *instance) {
 	if c.die.Valid() && c.die.Unit().Language() == debuginfo.LangAsm {
 		c.die = debuginfo.DIE{}
 	}
-	if d := f.Module.DWARF(); d != nil && c.decl.Line == 0 {
-		if position, ok := d.LineAt(c.entry); ok {
+	if c.decl.Line == 0 {
+		if position, ok := f.Module.DWARF().LineAt(c.entry); ok {
 			c.decl = position
 		}
 	}

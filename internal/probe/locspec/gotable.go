@@ -29,10 +29,10 @@ func (f *Finder) fromGoNames(m *matcher) (all []instance) {
 	}) {
 		var sub debuginfo.DIE
 		if !f.NamesOnly {
-			sub = f.subprogramAt(fn.Entry)
+			sub = f.Module.DWARF().FunctionAt(fn.Entry)
 		}
 		if sub.Valid() {
-			dies = appendCopies(dies, sub, 0)
+			dies = appendCopies(dies, sub)
 		} else {
 			all = f.appendFromGoTable(all, m, fn)
 		}
@@ -47,13 +47,11 @@ func (f *Finder) fromGoNames(m *matcher) (all []instance) {
 }
 
 // appendCopies appends a function and the copies inlined into it, each before those inside it.
-func appendCopies(dst []debuginfo.DIE, scope debuginfo.DIE, depth int) []debuginfo.DIE {
-	if isFunction(scope) {
-		dst = append(dst, scope)
-	}
-	for child := range scope.Children() {
-		if tag := child.Tag(); depth < maxNesting && (tag == dwarf.TagInlinedSubroutine || tag == dwarf.TagLexDwarfBlock) {
-			dst = appendCopies(dst, child, depth+1)
+func appendCopies(dst []debuginfo.DIE, sub debuginfo.DIE) []debuginfo.DIE {
+	dst = append(dst, sub)
+	for die, function := range sub.Descendants {
+		if die.Tag() == dwarf.TagInlinedSubroutine && function == sub {
+			dst = append(dst, die)
 		}
 	}
 	return dst

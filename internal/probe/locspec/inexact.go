@@ -84,7 +84,7 @@ func (f *Finder) hasTwoFirstEffects(at *Place, body *isa.Body) bool {
 	var first contents
 	i, _ := body.Find(at.PC)
 	for ; i < len(body.Insts) && !first.calls && !first.stores && !first.branches; i++ {
-		if covers(at.code, body.Insts[i].Addr) {
+		if addr.Covers(at.code, body.Insts[i].Addr) {
 			first.add(f.Text, &body.Insts[i])
 		}
 	}

@@ -24,7 +24,7 @@ func (f *Finder) inlinedPlaces(copies, all []instance) []Place {
 	for len(copies) > 0 {
 		_, ranges := f.extent(copies[0].entry)
 		n := 1
-		for n < len(copies) && covers(ranges, copies[n].entry) {
+		for n < len(copies) && addr.Covers(ranges, copies[n].entry) {
 			n++
 		}
 		byCaller, copies = append(byCaller, copies[:n]), copies[n:]
@@ -38,10 +38,6 @@ func (f *Finder) inlinedPlaces(copies, all []instance) []Place {
 			return places
 		}
 	})...)
-}
-
-func covers(ranges []addr.Range, a addr.Linked) bool {
-	return slices.ContainsFunc(ranges, func(r addr.Range) bool { return r.Contains(a) })
 }
 
 func (f *Finder) placesInCaller(copies []instance, known map[start]bool) []Place {
@@ -75,7 +71,7 @@ func (f *Finder) inlinedPlace(c instance, pc addr.Linked, view uint64, body *isa
 	s.Function, s.File, s.Line = c.name, strings.Clone(c.decl.File), c.decl.Line
 	s.InlinedIn, s.CallFile, s.CallLine = c.caller, strings.Clone(c.call.File), c.call.Line
 	if c.die.Valid() {
-		s.InlinedIn = sourceName(enclosing(c.die))
+		s.InlinedIn = sourceName(c.die.Enclosing())
 	}
 	if body == nil {
 		return at
@@ -106,7 +102,7 @@ func (f *Finder) markedDuplicates(copies []instance, body *isa.Body, known map[s
 	if len(byDecl) == 0 {
 		return nil
 	}
-	rows := slices.DeleteFunc(f.rowsIn(copies[0].die.Unit(), body.Ranges), func(r debuginfo.Row) bool { return !r.IsStmt })
+	rows := slices.DeleteFunc(copies[0].die.Unit().RowsIn(body.Ranges), func(r debuginfo.Row) bool { return !r.IsStmt })
 	for i := 1; i < len(rows); i++ {
 		// In a function that a macro defines, every statement is at the declaration.
 		if position(rows[i]) == position(rows[i-1]) {

@@ -102,15 +102,13 @@ func (f *Finder) addLines(s *Source, c instance) {
 		}
 		return
 	}
-	if d := f.Module.DWARF(); d != nil && !c.die.Valid() { // assembly
-		if unit, body := d.UnitAt(c.entry), f.BodyAt(c.entry); unit != nil && body != nil {
-			for _, row := range f.rowsIn(unit, body.Ranges) {
-				add(row.File, row.Line, row.Addr)
-			}
-			return
+	if unit := f.Module.DWARF().UnitAt(c.entry); !c.die.Valid() && unit != nil && f.BodyAt(c.entry) != nil { // assembly
+		for _, row := range unit.RowsIn(f.BodyAt(c.entry).Ranges) {
+			add(row.File, row.Line, row.Addr)
 		}
+		return
 	}
-	if sub := f.subprogramAt(c.entry); sub.Valid() {
+	if sub := f.Module.DWARF().FunctionAt(c.entry); sub.Valid() {
 		fn := f.newFunctionLines(sub)
 		for _, row := range fn.rows {
 			if row.IsStmt && row.File == s.File && row.Line >= s.Start && fn.owner(row).Decl() == c.decl {

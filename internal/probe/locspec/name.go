@@ -308,16 +308,12 @@ func isWordByte(c byte) bool { return c == '_' || c-'0' < 10 || c|0x20-'a' < 26 
 // sourceName returns a function's name as its source has it. Rust's debug
 // information calls an impl block {impl#0}, so there the symbol knows better.
 func sourceName(die debuginfo.DIE) string {
-	if symbol := die.LinkageName(); isMangled(symbol) {
+	if symbol := die.LinkageName(); demangle.IsMangled(symbol) {
 		if name := demangle.Name(symbol); name != symbol {
 			return strings.Clone(name)
 		}
 	}
 	return strings.Clone(die.QualifiedName())
-}
-
-func isMangled(symbol string) bool {
-	return strings.HasPrefix(symbol, "_Z") || strings.HasPrefix(symbol, "_R")
 }
 
 // fileMatches reports whether want, which may be a glob, ends a source file's path.

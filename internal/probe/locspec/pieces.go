@@ -72,7 +72,7 @@ func isPiece(c instance) bool {
 	if c.form != Inlined {
 		return hasSuffix(c.suffix, "part")
 	}
-	return c.die.Valid() && c.call == c.decl && sourceName(enclosing(c.die)) == c.name
+	return c.die.Valid() && c.call == c.decl && sourceName(c.die.Enclosing()) == c.name
 }
 
 // continuesCoroutine recognizes the functions that resume and destroy a C++
@@ -156,18 +156,6 @@ func (f *Finder) forwards(c instance, entries map[addr.Linked]string) bool {
 		calleeParams, _ := demangle.Params(callee.Name)
 		return calleeParams == params && !strings.HasSuffix(callee.Name, "D0Ev")
 	})
-}
-
-// enclosing returns the function or inlined copy that holds a scope.
-func enclosing(die debuginfo.DIE) debuginfo.DIE {
-	for die = die.Parent(); die.Valid() && !isFunction(die); {
-		die = die.Parent()
-	}
-	return die
-}
-
-func isFunction(die debuginfo.DIE) bool {
-	return die.Tag() == dwarf.TagSubprogram || die.Tag() == dwarf.TagInlinedSubroutine
 }
 
 // sharers returns the other functions that start at an entry.

@@ -16,7 +16,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/bulk"
 	"github.com/sonde-trace/sonde/internal/core/event"
-	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
@@ -69,26 +68,22 @@ type Finder struct {
 	// NamesOnly says that no values will be read, so that Go's debug information is not needed.
 	NamesOnly bool
 
-	bodies     map[addr.Linked]*isa.Body
-	callFrames func() *cfi.Table
-	fragments  func() map[string][]addr.Range
+	bodies    map[addr.Linked]*isa.Body
+	fragments func() map[string][]addr.Range
 }
 
 // NewFinder fails if the module's code is of a kind that cannot be probed.
 func NewFinder(m *module.Module) (*Finder, error) {
 	bin := m.ELF()
-	set, err := isa.For(bin.Arch)
+	_, err := isa.For(bin.Arch)
 	if err == nil && bin.AddrSize != 8 {
 		err = errors.New("it is a 32-bit file, and sonde can place probes only in 64-bit code")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot be probed: %w", m.Path(), err)
 	}
-	code := set.NewText(bin.Code(), bin.At)
-	code.Relocated = bin.RelocatesCode()
-	f := &Finder{Module: m, Text: code, bodies: map[addr.Linked]*isa.Body{}}
+	f := &Finder{Module: m, Text: m.Text(), bodies: map[addr.Linked]*isa.Body{}}
 	f.fragments = sync.OnceValue(f.findFragments)
-	f.callFrames = sync.OnceValue(func() *cfi.Table { return cfi.New(bin, m.DebugELF()) })
 	return f, nil
 }
 

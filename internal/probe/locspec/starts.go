@@ -19,7 +19,7 @@ func (f *Finder) startsOf(c instance, body *isa.Body) []addr.Linked {
 	if len(c.ranges) > 1 || !runsInto(body, c.entry) {
 		reached := firstOnEachPath(body, func(a addr.Linked) bool {
 			// LLVM may give anyone's line to a jump that only stitches blocks together.
-			return covers(c.ranges, a) && (!rearranged || f.Text.At(a).Flow != isa.Jump)
+			return addr.Covers(c.ranges, a) && (!rearranged || f.Text.At(a).Flow != isa.Jump)
 		})
 		if len(reached) > 0 {
 			starts[0] = reached[0]
@@ -37,7 +37,7 @@ func (f *Finder) startsOf(c instance, body *isa.Body) []addr.Linked {
 	for _, r := range c.ranges {
 		consider(r.Start)
 	}
-	for _, row := range f.rowsIn(c.die.Unit(), c.ranges) {
+	for _, row := range c.die.Unit().RowsIn(c.ranges) {
 		if row.IsStmt {
 			consider(row.Addr)
 		}
@@ -52,8 +52,8 @@ func pastAlignment(body *isa.Body, start addr.Linked, own []addr.Range) addr.Lin
 	for i < len(body.Insts) && body.Insts[i].Padding {
 		i++
 	}
-	if i == len(body.Insts) || !covers(own, body.Insts[i].Addr) ||
-		!slices.ContainsFunc(body.JumpsTo(body.Insts[i].Addr), func(jump isa.Inst) bool { return !covers(own, jump.Addr) }) {
+	if i == len(body.Insts) || !addr.Covers(own, body.Insts[i].Addr) ||
+		!slices.ContainsFunc(body.JumpsTo(body.Insts[i].Addr), func(jump isa.Inst) bool { return !addr.Covers(own, jump.Addr) }) {
 		return start
 	}
 	return body.Insts[i].Addr
@@ -77,9 +77,7 @@ func isDuplicating(scope debuginfo.DIE) bool {
 	if !scope.Valid() || scope.Unit().ByGCC() {
 		return false
 	}
-	for scope.Valid() && scope.Tag() != dwarf.TagSubprogram {
-		scope = scope.Parent()
-	}
+	scope = scope.Subprogram()
 	return scope.Has(dwarf.AttrCallAllCalls) || scope.Has(attrGNUAllCallSites)
 }
 

@@ -30,8 +30,8 @@ type declared struct {
 }
 
 func (f *Finder) newFunctionLines(sub debuginfo.DIE) *functionLines {
-	fn := &functionLines{Finder: f, sub: sub, rows: f.rowsIn(sub.Unit(), sub.Ranges())}
-	for _, c := range appendCopies(nil, sub, 0) {
+	fn := &functionLines{Finder: f, sub: sub, rows: sub.Unit().RowsIn(sub.Ranges())}
+	for _, c := range appendCopies(nil, sub) {
 		fn.copies = append(fn.copies, declared{c, c.Decl()})
 	}
 	if sub.Unit().ByGCC() {
@@ -80,7 +80,7 @@ func (fn *functionLines) owner(row debuginfo.Row) debuginfo.DIE {
 
 // linePlaces finds where each execution of a line starts in one function.
 func (f *Finder) linePlaces(body *isa.Body, file string, line int) []Place {
-	sub := f.subprogramAt(body.Entry)
+	sub := f.Module.DWARF().FunctionAt(body.Entry)
 	if !sub.Valid() {
 		return f.linePlacesWithoutScopes(body, file, line)
 	}
@@ -124,18 +124,15 @@ func (fn *functionLines) isHoistedConstant(body *isa.Body, row debuginfo.Row) bo
 	if fn.sub.Unit().Language() != debuginfo.LangRust {
 		return false
 	}
-	end, _ := body.Find(body.Entry)
-	for end < len(body.Insts)-1 && body.Insts[end].Flow == isa.Onward {
-		end++
-	}
+	end := body.RunEnd(body.Entry)
 	precedes := func(later debuginfo.Row) bool {
-		return later.Addr > row.Addr && later.Addr <= body.Insts[end].Addr && later.File == row.File && later.Line != 0 && later.Line < row.Line
+		return later.Addr > row.Addr && later.Addr <= end && later.File == row.File && later.Line != 0 && later.Line < row.Line
 	}
 	if row.Addr < body.Entry || !slices.ContainsFunc(fn.rows, precedes) {
 		return false
 	}
 	// The code of a let is otherwise outside the scope of its variable.
-	for _, scope := range fn.scopesAt(row.Addr) {
+	for _, scope := range fn.Module.DWARF().Scopes(row.Addr) {
 		for child := range scope.Children() {
 			if child.Tag() == dwarf.TagVariable && child.Decl().Line == row.Line {
 				return true
@@ -290,7 +287,7 @@ func (fn *functionLines) place(body *isa.Body, row debuginfo.Row) Place {
 	s.Function, s.File, s.Line = sourceName(owner), strings.Clone(row.File), row.Line
 	if owner != fn.sub {
 		call := owner.Call()
-		s.InlinedIn, s.CallFile, s.CallLine = sourceName(cmp.Or(enclosing(owner), fn.sub)), strings.Clone(call.File), call.Line
+		s.InlinedIn, s.CallFile, s.CallLine = sourceName(cmp.Or(owner.Enclosing(), fn.sub)), strings.Clone(call.File), call.Line
 	}
 	if fn.marked {
 		at.Repeats = isa.Taking(fn.loopsAfter(body, row))
@@ -301,7 +298,7 @@ func (fn *functionLines) place(body *isa.Body, row debuginfo.Row) Place {
 // scopesOf returns the scopes at pc as seen from one function: without those of
 // its inlined callees.
 func (fn *functionLines) scopesOf(owner debuginfo.DIE, pc addr.Linked) []debuginfo.DIE {
-	scopes := fn.scopesAt(pc)
+	scopes := fn.Module.DWARF().Scopes(pc)
 	end := slices.Index(scopes, owner)
 	if end < 0 {
 		scopes = nil
@@ -310,7 +307,7 @@ func (fn *functionLines) scopesOf(owner debuginfo.DIE, pc addr.Linked) []debugin
 		}
 		return append(scopes, fn.sub)
 	}
-	for end > 0 && !isFunction(scopes[end-1]) {
+	for end > 0 && !scopes[end-1].IsFunction() {
 		end--
 	}
 	return scopes[end:]

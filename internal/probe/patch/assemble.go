@@ -179,7 +179,7 @@ func (a *assembler) change(at addr.Linked, write func(*buffer)) {
 func (a *assembler) instruction(f *function, i int, sites []placed) {
 	m, b, flow, inGo := a.planner.machine, &a.area, f.Insts[i].Flow, f.Go != nil
 	a.here(i, outer)
-	if slices.ContainsFunc(a.spins, func(r addr.Range) bool { return r.Contains(f.Addr(i)) }) && f.is(i, moved) && a.needsJump(f, i) {
+	if addr.Covers(a.spins, f.Addr(i)) && f.is(i, moved) && a.needsJump(f, i) {
 		m.linger(b, f.Addr(i))
 	}
 	a.here(i, inner)

@@ -210,3 +210,17 @@ func (op Op) compare(a, b uint64) bool {
 	}
 	return int64(a) <= int64(b)
 }
+
+// Split separates an address into a base and a constant.
+func (x *Expr) Split() (base *Expr, offset int64) {
+	if x.Op == OpAdd && x.B.Op == OpConst {
+		return x.A, int64(x.B.K)
+	}
+	return x, 0
+}
+
+// FromReg reports whether x is a register plus a constant.
+func (x *Expr) FromReg(r addr.Reg) bool {
+	base, _ := x.Split()
+	return base.Op == OpReg && addr.Reg(base.K) == r
+}

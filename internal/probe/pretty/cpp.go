@@ -115,7 +115,7 @@ func cppVector(e *eval.Evaluator, o varloc.Object) eval.View {
 		return nil
 	}
 	elem := cppCompleted(begin.Type.Elem())
-	bytes := plan.Binary(plan.OpSub, e.BitsOf(end), e.BitsOf(begin))
+	bytes := e.BitsOf(end).Sub(e.BitsOf(begin))
 	return eval.Sequence{At: e.Target(begin).At, Length: plan.Binary(plan.OpDivU, bytes, e.SizeOf(elem)), Elem: elem}
 }
 
@@ -131,8 +131,8 @@ func cppBits(e *eval.Evaluator, o varloc.Object) eval.View {
 		if !hasBegin || !hasEnd || !hasRest {
 			return nil
 		}
-		whole := plan.Binary(plan.OpMul, plan.Binary(plan.OpSub, e.BitsOf(end), e.BitsOf(begin)), plan.Const(8))
-		s = eval.Sequence{At: e.Target(begin).At, Length: plan.Binary(plan.OpAdd, whole, e.BitsOf(rest))}
+		whole := plan.Binary(plan.OpMul, e.BitsOf(end).Sub(e.BitsOf(begin)), plan.Const(8))
+		s = eval.Sequence{At: e.Target(begin).At, Length: whole.Add(e.BitsOf(rest))}
 	}
 	s.Elem, s.IsBits = boolType, true
 	return s

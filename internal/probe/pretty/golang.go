@@ -70,7 +70,7 @@ func (i goInterface) descriptor(e *eval.Evaluator) (address *plan.Expr, isEmpty 
 func (i goInterface) Member(e *eval.Evaluator, name string) (found varloc.Object, ok bool) {
 	known := i.printers.runtimeTypes(e.Frame.File)
 	descriptor, isEmpty := i.descriptor(e)
-	data, linked := e.Word(i.At, varloc.WordSize), plan.Binary(plan.OpSub, descriptor, e.Address(0))
+	data, linked := e.Word(i.At, varloc.WordSize), descriptor.Sub(e.Address(0))
 	address := plan.Unavailable("not in this dynamic type")
 	word, direct := address, false
 	for _, candidate := range known.candidates(i.Type.Name, isEmpty) {
@@ -84,7 +84,7 @@ func (i goInterface) Member(e *eval.Evaluator, name string) (found varloc.Object
 			continue
 		}
 		found, ok = m, true
-		matches := plan.Binary(plan.OpEq, linked, plan.Const(uint64(t.at)))
+		matches := linked.Is(uint64(t.at))
 		if m.Type.Size == varloc.WordSize {
 			word = plan.Select(matches, e.Word(m.At, 0), word)
 		}
@@ -94,8 +94,8 @@ func (i goInterface) Member(e *eval.Evaluator, name string) (found varloc.Object
 			address = plan.Select(matches, m.At.Address(), address)
 		}
 	}
-	if found.At = varloc.InMemory(plan.Select(i.table, address, plan.Unavailable(plan.NullPointer))); direct {
-		found.At = varloc.InWord(plan.Select(i.table, word, plan.Unavailable(plan.NullPointer)))
+	if found.At = varloc.InMemory(address.Only(i.table, plan.NullPointer)); direct {
+		found.At = varloc.InWord(word.Only(i.table, plan.NullPointer))
 	}
 	return found, ok
 }
@@ -105,9 +105,9 @@ func (i goInterface) Member(e *eval.Evaluator, name string) (found varloc.Object
 func (i goInterface) Cast(e *eval.Evaluator, to *types.Type) varloc.Object {
 	known := i.printers.runtimeTypes(e.Frame.File)
 	descriptor, _ := i.descriptor(e)
-	data, linked := e.Word(i.At, varloc.WordSize), plan.Binary(plan.OpSub, descriptor, e.Address(0))
+	data, linked := e.Word(i.At, varloc.WordSize), descriptor.Sub(e.Address(0))
 	is := func(t goType) *plan.Expr {
-		return plan.Select(i.table, plan.Binary(plan.OpEq, linked, plan.Const(uint64(t.at))), plan.Const(0))
+		return plan.Select(i.table, linked.Is(uint64(t.at)), plan.Const(0))
 	}
 	const another = "not this dynamic type"
 	if t, ok := known.byName[to.String()]; ok {
@@ -126,7 +126,7 @@ func (i goInterface) Cast(e *eval.Evaluator, to *types.Type) varloc.Object {
 		matches = is(t)
 	}
 	if t, ok := known.byName[to.Elem().String()]; ok && held(e, t, data).At.Address() != nil {
-		matches = plan.Binary(plan.OpOr, matches, is(t))
+		matches = matches.Or(is(t))
 	}
 	return varloc.Object{Type: to, At: varloc.InWord(data).Only(matches, another)}
 }

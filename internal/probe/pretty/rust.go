@@ -186,7 +186,7 @@ func rustEnum(e *eval.Evaluator, o varloc.Object) eval.View {
 			defaults++
 		} else if wide {
 			high := e.Word(e.Part(o, variants.Tag).At, varloc.WordSize)
-			matches := plan.Binary(plan.OpAnd, plan.Binary(plan.OpEq, low, plan.Const(variant.When)), plan.Binary(plan.OpEq, high, plan.Const(variant.WhenHigh)))
+			matches := low.Is(variant.When).And(high.Is(variant.WhenHigh))
 			a.When = uint64(i + 1)
 			c.Tag = plan.Select(matches, plan.Const(a.When), c.Tag)
 		}

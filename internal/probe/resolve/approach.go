@@ -36,7 +36,7 @@ func (pl *planner) approaches(b *isa.Body, to isa.Inst) (all []approach) {
 		a := approach{in, nil, new(plan.Rewriter)}
 		switch e := t.Effect(in); {
 		case in.Flow == isa.Branch:
-			a.Guard = plan.Binary(plan.OpEq, taken(t.Arch, in), plan.Const(0))
+			a.Guard = taken(t.Arch, in).Is(0)
 		case !e.Known:
 			return nil
 		default:

@@ -64,7 +64,7 @@ func (pl *planner) addCall(at *locspec.Place, body *isa.Body) error {
 func (pl *planner) position(at *locspec.Place) plan.Position {
 	p := callPosition(pl.finder.Text.Arch, false)
 	if _, stackTop := pl.task(at.PC); stackTop != nil {
-		p.Frame = plan.Binary(plan.OpSub, p.Frame, stackTop)
+		p.Frame = p.Frame.Sub(stackTop)
 	}
 	return p
 }
@@ -132,7 +132,7 @@ func both(a, b *plan.Expr) *plan.Expr {
 // the target refuses that instruction, it goes on each that leads there.
 func (pl *planner) exitsAt(way wayOut, exit plan.Exit) ([]plan.Exit, error) {
 	for _, r := range way.followed {
-		outside := plan.Binary(plan.OpLeU, plan.Const(uint64(r.End-r.Start)), plan.Binary(plan.OpSub, way.to, plan.Address(r.Start)))
+		outside := plan.Binary(plan.OpLeU, plan.Const(uint64(r.End-r.Start)), way.to.Sub(plan.Address(r.Start)))
 		exit.Guard = both(outside, exit.Guard)
 	}
 	site, err := pl.jumpSite(way.Inst, nil)

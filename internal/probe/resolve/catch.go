@@ -116,7 +116,7 @@ func (r *Resolver) goRecovery(target plan.Target) []plan.Catch {
 			return nil
 		}
 		site.Task, site.Fetches = goid.X, nil
-		return []plan.Catch{{Site: site, Frame: plan.Binary(plan.OpSub, resume.X, top.X), Deepest: plan.Binary(plan.OpSub, deepest.X, top.X)}}
+		return []plan.Catch{{Site: site, Frame: resume.X.Sub(top.X), Deepest: deepest.X.Sub(top.X)}}
 	}
 	return nil
 }

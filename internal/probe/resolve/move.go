@@ -152,9 +152,9 @@ func (r run) onlyWayTo(last addr.Linked, regs *RegState) bool {
 	if r.body.Err != nil {
 		return false
 	}
-	for i := range r.body.Insts {
+	for _, i := range r.body.Dispatches() {
 		// A switch jumps only to code that has the same frame as it has.
-		if in := &r.body.Insts[i]; in.Flow.Dispatches() && r.atEntry && (!regs.SameStackPointer() || !r.finder.HasFrame(in.Addr)) {
+		if r.atEntry && (!regs.SameStackPointer() || !r.finder.HasFrame(r.body.Insts[i].Addr)) {
 			return false
 		}
 	}
@@ -190,7 +190,7 @@ func (r run) addRepeats(start *plan.Start) error {
 			return err
 		}
 		if !edge.Taken && site.Guard != nil {
-			site.Guard = plan.Binary(plan.OpEq, site.Guard, plan.Const(0))
+			site.Guard = site.Guard.Is(0)
 		}
 		start.Repeats = append(start.Repeats, site)
 	}

@@ -33,10 +33,10 @@ func destination(o isa.Operand) *plan.Expr {
 		x = plan.Reg(o.Base)
 	}
 	if o.ThreadLocal {
-		x = plan.Binary(plan.OpAdd, &plan.Expr{Op: plan.OpThreadPointer}, x)
+		x = (&plan.Expr{Op: plan.OpThreadPointer}).Add(x)
 	}
 	if o.Index != isa.NoReg {
-		x = plan.Binary(plan.OpAdd, plan.Binary(plan.OpMul, plan.Reg(o.Index), plan.Const(uint64(o.Scale))), x)
+		x = plan.Binary(plan.OpMul, plan.Reg(o.Index), plan.Const(uint64(o.Scale))).Add(x)
 	}
 	if o.InMemory {
 		return plan.Load(x.Plus(o.Disp), 8)
@@ -59,8 +59,8 @@ func taken(arch addr.Arch, in isa.Inst) *plan.Expr {
 	carry, parity, zero, sign, overflow := flag(0), flag(2), flag(6), flag(7), flag(11)
 	less := plan.Binary(plan.OpXor, sign, overflow)
 	test := [...]*plan.Expr{
-		overflow, carry, zero, plan.Binary(plan.OpOr, carry, zero),
-		sign, parity, less, plan.Binary(plan.OpOr, less, zero),
+		overflow, carry, zero, carry.Or(zero),
+		sign, parity, less, less.Or(zero),
 	}[code>>1]
 	return plan.Binary(plan.OpXor, test, plan.Const(uint64(code&1))).Extend(1, false)
 }
@@ -100,7 +100,7 @@ func arm64Condition(code uint32) *plan.Expr {
 	atLeast := not(plan.Binary(plan.OpXor, negative, overflow))
 	test := [...]*plan.Expr{
 		zero, carry, negative, overflow,
-		plan.Binary(plan.OpAnd, carry, not(zero)), atLeast, plan.Binary(plan.OpAnd, atLeast, not(zero)),
+		carry.And(not(zero)), atLeast, atLeast.And(not(zero)),
 	}[code>>1]
 	return plan.Binary(plan.OpXor, test, plan.Const(uint64(code&1))).Extend(1, false)
 }

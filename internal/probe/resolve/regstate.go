@@ -96,7 +96,7 @@ func (d *RegState) Rewriter(lost *bool) *plan.Rewriter {
 			return gone()
 		},
 		Address: func(before, after *plan.Expr) *plan.Expr {
-			if d.stack || d.globals && !d.onStack(before) {
+			if d.stack || d.globals && !before.FromReg(d.set.Arch.SP()) {
 				return gone()
 			}
 			return after
@@ -115,13 +115,6 @@ func (d *RegState) Position(p plan.Position, lost *bool) plan.Position {
 func usesLowHalf(x *plan.Expr) bool {
 	return x.B != nil && x.A.Op == plan.OpReg && x.B.Op == plan.OpConst &&
 		(x.Op == plan.OpAnd && x.B.K>>32 == 0 || x.Op == plan.OpShl && x.B.K%64 >= 32)
-}
-
-func (d *RegState) onStack(address *plan.Expr) bool {
-	if address.Op == plan.OpAdd && address.B.Op == plan.OpConst {
-		address = address.A
-	}
-	return address.Op == plan.OpReg && addr.Reg(address.K) == d.set.Arch.SP()
 }
 
 // find returns where the low bits of a register's first value are now, or nil.

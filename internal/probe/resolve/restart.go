@@ -49,7 +49,7 @@ func (r run) argumentHash() *plan.Expr {
 	const multiplier = 0x9e3779b97f4a7c15
 	x := plan.Const(0)
 	for _, reg := range r.values.Machine.Args[:3] {
-		x = plan.Binary(plan.OpMul, plan.Binary(plan.OpAdd, plan.Reg(reg), x), plan.Const(multiplier))
+		x = plan.Binary(plan.OpMul, plan.Reg(reg).Add(x), plan.Const(multiplier))
 	}
-	return plan.Binary(plan.OpOr, plan.Binary(plan.OpShl, x, plan.Const(1)), plan.Const(1))
+	return plan.Binary(plan.OpShl, x, plan.Const(1)).Or(plan.Const(1))
 }

@@ -185,10 +185,8 @@ func (pl *planner) callee(in isa.Inst) string {
 	if slot, ok := pl.finder.Text.CallSlot(in); ok {
 		target, _ = pl.module.ELF().Pointer(slot)
 	}
-	for _, stub := range pl.module.ELF().PLT() {
-		if stub.Contains(target) {
-			return stub.Symbol
-		}
+	if stub, ok := pl.stubAt(target); ok {
+		return stub.Symbol
 	}
 	symbol, _ := pl.module.SymbolFor(target)
 	name, _, _ := strings.Cut(symbol.Name, "@")
@@ -199,9 +197,9 @@ func (pl *planner) callee(in isa.Inst) string {
 // instruction through nothing but the ending.
 func (e *ending) waysInto(ret int) (last []int) {
 	insts := e.body.Insts
-	seen := map[int]bool{ret: true}
+	seen, tables := map[int]bool{ret: true}, e.body.Dispatches() // A table may lead anywhere.
 	for pending := []int{ret}; len(pending) > 0; pending = pending[1:] {
-		for _, i := range e.before(pending[0]) {
+		for _, i := range append(e.body.Predecessors(pending[0]), tables...) {
 			switch source := e.source[i]; {
 			case seen[i]:
 			case source == e.source[ret] || source.line == 0 || e.cleans[source]:
@@ -214,22 +212,4 @@ func (e *ending) waysInto(ret int) (last []int) {
 	}
 	slices.SortFunc(last, func(a, b int) int { return cmp.Compare(insts[a].Addr, insts[b].Addr) })
 	return last
-}
-
-// before returns the instructions that can run just before another.
-func (e *ending) before(i int) (all []int) {
-	insts := e.body.Insts
-	if i > 0 && insts[i-1].Flow.Continues() && insts[i-1].Next() == insts[i].Addr {
-		all = append(all, i-1)
-	}
-	for _, jump := range e.body.JumpsTo(insts[i].Addr) {
-		from, _ := e.body.Find(jump.Addr)
-		all = append(all, from)
-	}
-	for from, in := range insts { // A table may lead anywhere.
-		if in.Flow.Dispatches() {
-			all = append(all, from)
-		}
-	}
-	return all
 }

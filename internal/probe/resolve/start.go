@@ -148,7 +148,7 @@ func (pl *planner) cost(in isa.Inst) (cost plan.Cost, refused string) {
 		refused = "the instruction cannot be decoded"
 	case in.Atomic:
 		refused = "a probe inside an atomic sequence would make it loop for ever"
-	case pl.finder.Text.Relocated && len(in.Bytes) > 8 && !in.Padding: // It has room for an address.
+	case len(in.Bytes) > 8 && !in.Padding && pl.module.ELF().RelocatesCode(): // It has room for an address.
 		refused = "the loader may change this instruction, and a probe would run it as it is in the file"
 	default:
 		cost, refused = pl.options.Target.Cost(pl.plan.Arch, in)

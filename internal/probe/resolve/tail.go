@@ -69,12 +69,12 @@ func resumedPosition(arch addr.Arch) plan.Position {
 
 // returnsElsewhere is not zero if a call's return address is none of the resumptions.
 func returnsElsewhere(arch addr.Arch, position plan.Position, resumptions []isa.Inst) *plan.Expr {
-	x, caller := plan.Const(1), plan.Binary(plan.OpSub, position.Caller, plan.Address(0))
+	x, caller := plan.Const(1), position.Caller.Sub(plan.Address(0))
 	if arch == addr.ARM64 {
 		caller = caller.Extend(32, false)
 	}
 	for _, in := range resumptions {
-		x = plan.Binary(plan.OpAnd, plan.Binary(plan.OpNe, caller, plan.Const(uint64(in.Addr))), x)
+		x = caller.Differs(plan.Const(uint64(in.Addr))).And(x)
 	}
 	return x
 }

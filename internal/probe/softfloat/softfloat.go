@@ -23,17 +23,17 @@ const top = 62
 
 var k = plan.Const
 
-func add(a, b Word) Word  { return plan.Binary(plan.OpAdd, a, b) }
-func sub(a, b Word) Word  { return plan.Binary(plan.OpSub, a, b) }
+func add(a, b Word) Word  { return a.Add(b) }
+func sub(a, b Word) Word  { return a.Sub(b) }
 func mul(a, b Word) Word  { return plan.Binary(plan.OpMul, a, b) }
-func and(a, b Word) Word  { return plan.Binary(plan.OpAnd, a, b) }
-func or(a, b Word) Word   { return plan.Binary(plan.OpOr, a, b) }
+func and(a, b Word) Word  { return a.And(b) }
+func or(a, b Word) Word   { return a.Or(b) }
 func xor(a, b Word) Word  { return plan.Binary(plan.OpXor, a, b) }
 func shl(a, n Word) Word  { return plan.Binary(plan.OpShl, a, n) }
 func shr(a, n Word) Word  { return plan.Binary(plan.OpShrU, a, n) }
-func eq(a, b Word) Word   { return plan.Binary(plan.OpEq, a, b) }
+func eq(a, b Word) Word   { return a.Equals(b) }
 func less(a, b Word) Word { return plan.Binary(plan.OpLtS, a, b) }
-func isSet(a Word) Word   { return plan.Binary(plan.OpNe, a, k(0)) }
+func isSet(a Word) Word   { return a.Differs(k(0)) }
 
 func (f Format) width() uint64 { return f.fraction + f.exponent + 1 }
 func (f Format) bias() int64   { return 1<<(f.exponent-1) - 1 }

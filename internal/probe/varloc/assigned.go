@@ -6,7 +6,6 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
-	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -143,12 +142,7 @@ func (h *history) isAhead(here version) bool {
 // isBehind reports whether an earlier statement assigns to the variable after the point,
 // and before any jump.
 func (h *history) isBehind(here version) bool {
-	f := h.frame
-	i, _ := h.body.Find(f.PC)
-	for i < len(h.body.Insts)-1 && h.body.Insts[i].Flow == isa.Onward {
-		i++
-	}
-	end := h.body.Insts[i].Addr
+	f, end := h.frame, h.body.RunEnd(h.frame.PC)
 	return slices.ContainsFunc(h.others(here), func(other version) bool {
 		by := other.madeBy()
 		if by < f.PC || by >= end || other.cell == nil {

@@ -3,6 +3,7 @@ package varloc
 import (
 	"cmp"
 	"debug/dwarf"
+	"iter"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -33,18 +34,12 @@ type callSite struct {
 	returnTo addr.Linked
 }
 
-// eachCall visits the calls that are described in a scope, with the function that holds each.
-func eachCall(scope, function debuginfo.DIE, depth int, visit func(call, function debuginfo.DIE)) {
-	for child := range scope.Children() {
-		switch tag := child.Tag(); {
-		case depth > MaxScopes:
-		case tag == dwarf.TagCallSite, tag == tagGNUCallSite:
-			visit(child, function)
-		case tag == dwarf.TagSubprogram:
-			eachCall(child, child, depth+1, visit)
-		case tag == dwarf.TagLexDwarfBlock, tag == dwarf.TagInlinedSubroutine, tag == dwarf.TagNamespace:
-			eachCall(child, function, depth+1, visit)
-		}
+// callsIn yields the calls that are described in a scope, with the function that holds each.
+func callsIn(scope debuginfo.DIE) iter.Seq2[debuginfo.DIE, debuginfo.DIE] {
+	return func(yield func(call, caller debuginfo.DIE) bool) {
+		scope.Descendants(func(die, function debuginfo.DIE) bool {
+			return die.Tag() != dwarf.TagCallSite && die.Tag() != tagGNUCallSite || yield(die, function)
+		})
 	}
 }
 
@@ -60,7 +55,7 @@ func (f *Frame) callSites() []callSite {
 		return u.calls[f.start]
 	}
 	u.calls, u.tailCalls = map[addr.Linked][]callSite{}, map[debuginfo.DIE][]callSite{}
-	eachCall(u.Root(), debuginfo.DIE{}, 0, func(call, caller debuginfo.DIE) {
+	for call, caller := range callsIn(u.Root()) {
 		returnTo, ok := call.Attr(dwarf.AttrCallReturnPC).Addr()
 		if !ok {
 			returnTo, _ = call.Attr(dwarf.AttrLowpc).Addr()
@@ -73,15 +68,24 @@ func (f *Frame) callSites() []callSite {
 		} else if callee, ok := f.Machine.Callee(f.Module.ELF().At(returnTo-f.Machine.CallSize), returnTo); ok {
 			u.calls[callee] = append(u.calls[callee], callSite{call, caller, returnTo})
 		}
-	})
+	}
 	return u.calls[f.start]
+}
+
+// tailCalls returns the first few tail calls of the function from its own unit.
+func (f *Frame) tailCalls() []callSite {
+	f.callSites()
+	calls := slices.Concat(f.unit.tailCalls[f.outer], f.unit.tailCalls[f.outer.Attr(dwarf.AttrAbstractOrigin).Ref()])
+	return calls[:min(len(calls), maxCallSites)]
 }
 
 // makesNoTailCall reports whether the return address is sure to belong to this
 // very call. After a chain of tail calls it could be that of an earlier one.
 func (f *Frame) makesNoTailCall() bool {
 	none := slices.ContainsFunc(allCalls, f.outer.Has)
-	eachCall(f.outer, f.outer, 0, func(call, _ debuginfo.DIE) { none = none && !isTailCall(call) })
+	for call := range callsIn(f.outer) {
+		none = none && !isTailCall(call)
+	}
 	return none
 }
 
@@ -96,7 +100,7 @@ func (f *Frame) passed(r addr.Reg, param debuginfo.DIE) *plan.Expr {
 	calls := f.callSites()
 	for _, call := range calls[:min(len(calls), maxCallSites)] {
 		if value := f.passedAt(call, r, param); value.Op != plan.OpUnavailable {
-			x = plan.Select(plan.Binary(plan.OpEq, f.returnAddress(), f.Address(call.returnTo)), value, x)
+			x = plan.Select(f.ReturnsTo().Equals(f.Address(call.returnTo)), value, x)
 		}
 	}
 	return x
@@ -141,22 +145,14 @@ func (f *Frame) checkRemoved(v *Variable, described Location) Location {
 
 // isConstant reports whether x is a number, or an address in the file.
 func isConstant(x *plan.Expr) bool {
-	base, _ := split(x)
+	base, _ := x.Split()
 	return base.Op == plan.OpConst || base.Op == plan.OpBias
 }
 
 func sameConstant(x, y *plan.Expr) bool {
-	a, i := split(x)
-	b, j := split(y)
+	a, i := x.Split()
+	b, j := y.Split()
 	return isConstant(x) && a.Op == b.Op && a.K == b.K && i == j
-}
-
-func (f *Frame) returnAddress() *plan.Expr {
-	if f.Machine.ReturnAddress > 0 {
-		return f.load(f.frameAddress().Plus(-f.Machine.ReturnAddress), WordSize)
-	}
-	const addressBits = 48 // A signature may lie above them.
-	return f.preserved(f.Machine.Link).Extend(addressBits, false)
 }
 
 // preserved returns what a register that the function must restore held at its entry.
@@ -219,7 +215,7 @@ func (c caller) register(r addr.Reg) *plan.Expr {
 }
 
 func (c caller) frameAddress() *plan.Expr {
-	if row, ok := c.callFrames().RowAt(c.call.returnTo - 1); ok {
+	if row, ok := c.Module.CallFrames().RowAt(c.call.returnTo - 1); ok {
 		return c.canonical(c, row.CFA)
 	}
 	return plan.Unavailable(plan.OptimizedOut)

@@ -1,7 +1,6 @@
 package varloc
 
 import (
-	"debug/dwarf"
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -66,9 +65,8 @@ func (f *Frame) delayedStores() (all []extent) {
 
 // mayStoreLate is a quick test that spares most points the search from each register.
 func (f *Frame) mayStoreLate(code []byte) bool {
-	set, err := isa.For(f.Machine.Arch)
-	own := f.Function.Ranges()
-	for at, jumped := 0, false; err == nil && at < len(code); {
+	set, own := f.Module.Text(), f.Function.Ranges()
+	for at, jumped := 0, false; at < len(code); {
 		in := set.DecodeInst(code[at:], f.PC+addr.Linked(at))
 		switch at += len(in.Bytes); in.Flow {
 		case isa.Undecodable:
@@ -78,7 +76,7 @@ func (f *Frame) mayStoreLate(code []byte) bool {
 				return false
 			}
 		case isa.Onward:
-			if !f.IsLine && slices.ContainsFunc(own, func(r addr.Range) bool { return r.Contains(in.Next() - 1) }) {
+			if !f.IsLine && addr.Covers(own, in.Next()-1) {
 				continue
 			}
 			if e := set.Effect(in); (!e.Known || e.Store != isa.StoreNone) && f.precedes(in.Next()-1) {
@@ -113,14 +111,9 @@ func (f *Frame) precedes(pc addr.Linked) bool {
 	}
 	// It is a caller's, and what the line of the call does may be for an argument.
 	call := f.Function.Call()
-	for scope, depth := f.Function.Parent(), 0; scope.Valid() && depth < MaxScopes; scope, depth = scope.Parent(), depth+1 {
-		switch {
-		case scope.Tag() == dwarf.TagLexDwarfBlock:
-		case slices.Contains(there.Scopes, scope):
-			there.Function = scope
+	for scope := f.Function.Enclosing(); scope.Valid(); call, scope = scope.Call(), scope.Enclosing() {
+		if there.Function = scope; slices.Contains(there.Scopes, scope) {
 			return f.inlined() && f.positionOf(there).Line <= call.Line
-		default:
-			call = scope.Call()
 		}
 	}
 	return false
@@ -136,13 +129,13 @@ func (f *Frame) AvoidDelayedStores(site plan.Site) plan.Site {
 		return site
 	}
 	guard := func(x, address *plan.Expr, size int64) *plan.Expr {
-		base, offset := split(address)
+		base, offset := address.Split()
 		for _, s := range stale {
-			distance := plan.Binary(plan.OpSub, base, s.base)
+			distance := base.Sub(s.base)
 			if base == s.base {
 				distance = plan.Const(0)
 			}
-			overlaps := plan.Binary(plan.OpLtU, distance.Plus(offset+size-1-s.offset), plan.Const(uint64(size+s.size-1)))
+			overlaps := distance.Plus(offset + size - 1 - s.offset).Below(plan.Const(uint64(size + s.size - 1)))
 			x = plan.Select(overlaps, plan.Unavailable(plan.NotStoredYet), x)
 		}
 		return x

@@ -136,7 +136,7 @@ func (m *interpreter) step(o dwarfop.Op, rest dwarfop.Expr) {
 	case dwarfop.Addr, dwarfop.Addrx, dwarfop.Constx:
 		m.push(m.linked(o, len(rest) > 0 && rest[0].Code == dwarfop.FormTLSAddress))
 	case dwarfop.FormTLSAddress:
-		m.push(plan.Binary(plan.OpAdd, f.threadBlock(), m.pop().x))
+		m.push(f.threadBlock().Add(m.pop().x))
 	case dwarfop.Bregx:
 		m.push(m.register(o.A).Plus(int64(o.B)))
 	case dwarfop.Fbreg:

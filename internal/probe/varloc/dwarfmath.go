@@ -120,13 +120,13 @@ func unlessNarrow(result, x, count *plan.Expr, signed bool) *plan.Expr {
 	if x.Op == plan.OpShl || result.Op == plan.OpUnavailable || count.Op == plan.OpConst && count.K >= narrow {
 		return result
 	}
-	small := plan.Binary(plan.OpLtU, x.Plus(reach), plan.Const(2*reach))
-	doubtful := plan.Binary(plan.OpAnd, small, plan.Binary(plan.OpNe, x, x.Extend(narrow, signed)))
+	small := x.Plus(reach).Below(plan.Const(2 * reach))
+	doubtful := small.And(x.Differs(x.Extend(narrow, signed)))
 	return plan.Select(doubtful, plan.Unavailable(narrowShift), result)
 }
 
 func unary(o dwarfop.Op, v operand) *plan.Expr {
-	negated := plan.Binary(plan.OpSub, plan.Const(0), v.x)
+	negated := plan.Const(0).Sub(v.x)
 	switch {
 	case v.isFloat():
 		return unless(v.x, plan.NotComputable)
@@ -139,7 +139,7 @@ func unary(o dwarfop.Op, v operand) *plan.Expr {
 	case v.unsigned():
 		return v.x
 	}
-	return plan.Select(plan.Binary(plan.OpLtS, v.x, plan.Const(0)), negated, v.x)
+	return plan.Select(v.x.IsNegative(), negated, v.x)
 }
 
 var plainOps = [...]plan.Op{
@@ -159,7 +159,7 @@ func binaryOp(code byte, a, b operand) *plan.Expr {
 		return plan.Binary(divide, a.x, b.x)
 	case dwarfop.Mod:
 		if a.Type != nil && a.Type.Signed {
-			return plan.Binary(plan.OpSub, a.x, plan.Binary(plan.OpMul, plan.Binary(divide, a.x, b.x), b.x))
+			return a.x.Sub(plan.Binary(plan.OpMul, plan.Binary(divide, a.x, b.x), b.x))
 		}
 		return plan.Binary(plan.OpModU, a.x, b.x)
 	case dwarfop.Shl, dwarfop.Shr, dwarfop.Shra:
@@ -195,5 +195,5 @@ func shift(code byte, a operand, count *plan.Expr) *plan.Expr {
 	if x.Op == plan.OpUnavailable {
 		return x
 	}
-	return plan.Select(plan.Binary(plan.OpLtU, count, plan.Const(WordBits)), plan.Binary(op, x, count), overflow)
+	return plan.Select(count.Below(plan.Const(WordBits)), plan.Binary(op, x, count), overflow)
 }

@@ -253,7 +253,7 @@ type origin struct {
 // origin tells where a piece's first bit is, if the piece is a plain copy.
 func (c Piece) origin() (origin, bool) {
 	if c.Address != nil {
-		base, offset := split(c.Address)
+		base, offset := c.Address.Split()
 		return origin{base, true, 8*offset + c.Skip}, true
 	}
 	x, bit := c.Word, c.Skip
@@ -273,7 +273,7 @@ func (c Piece) origin() (origin, bool) {
 	case plan.OpUnavailable:
 		return origin{}, x.Reason == plan.InVectorRegister
 	case plan.OpLoad:
-		base, offset := split(x.Memory.Addr)
+		base, offset := x.Memory.Addr.Split()
 		return origin{base, true, 8*(offset+int64(x.K)) + bit}, true
 	}
 	return origin{x, false, bit}, x.Op == plan.OpReg

@@ -14,10 +14,8 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
-	"github.com/sonde-trace/sonde/internal/object/cfi"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
-	"github.com/sonde-trace/sonde/internal/object/isa"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
@@ -58,10 +56,8 @@ type File struct {
 	Machine *abi.Machine // nil if the architecture is not supported
 	target  plan.Target
 	types   *types.Table
-	frames  *cfi.Table
 	units   map[*debuginfo.Unit]*unit
 	globals map[globalKey]*Global
-	text    *isa.Text
 	flows   cache.Map[addr.Linked, *dataflow]
 	// lenders says of a function, by its entry, whether it takes an address in its frame.
 	lenders cache.Map[addr.Linked, bool]
@@ -78,13 +74,6 @@ func (b *File) Types() *types.Table {
 		b.types = types.NewTable(b.Module.DWARF())
 	}
 	return b.types
-}
-
-func (b *File) callFrames() *cfi.Table {
-	if b.frames == nil {
-		b.frames = cfi.New(b.Module.ELF(), b.Module.DebugELF())
-	}
-	return b.frames
 }
 
 // unit is what is known of a compilation unit as a whole.
@@ -143,25 +132,17 @@ const variablesSampled = 500
 // its flags and keeps every variable in memory unless it optimizes.
 func rustOptimized(u *debuginfo.Unit) bool {
 	sampled := 0
-	var search func(scope debuginfo.DIE, depth int) bool
-	search = func(scope debuginfo.DIE, depth int) bool {
-		for child := range scope.Children() {
-			switch tag := child.Tag(); {
-			case sampled > variablesSampled || depth > MaxScopes:
-				return false
-			case tag == dwarf.TagNamespace, tag == dwarf.TagSubprogram, tag == dwarf.TagLexDwarfBlock, tag == dwarf.TagInlinedSubroutine:
-				if search(child, depth+1) {
-					return true
-				}
-			case tag == dwarf.TagFormalParameter:
-				for _, l := range child.Attr(dwarf.AttrLocation).Locations() {
-					if sampled++; dwarfop.Of(l.Expr, u).Has(dwarfop.Regx, dwarfop.StackValue) {
-						return true
-					}
-				}
+	for die := range u.Root().Descendants {
+		if sampled > variablesSampled {
+			break
+		} else if die.Tag() != dwarf.TagFormalParameter {
+			continue
+		}
+		for _, l := range die.Attr(dwarf.AttrLocation).Locations() {
+			if sampled++; dwarfop.Of(l.Expr, u).Has(dwarfop.Regx, dwarfop.StackValue) {
+				return true
 			}
 		}
-		return false
 	}
-	return search(u.Root(), 0) || sampled == 0
+	return sampled == 0
 }

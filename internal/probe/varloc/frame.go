@@ -63,10 +63,7 @@ type convention interface {
 // FrameAt returns the state at a point, to which the location probed has led.
 func (b *File) FrameAt(at Point, probed spec.Location) *Frame {
 	f := &Frame{File: b, Point: at, probed: probed, Reader: newReader(b), Machine: b.Machine, lang: cFamily{}}
-	f.outer = at.Function
-	for depth := 0; f.outer.Valid() && f.outer.Tag() != dwarf.TagSubprogram && depth < MaxScopes; depth++ {
-		f.outer = f.outer.Parent()
-	}
+	f.outer = at.Function.Subprogram()
 	f.unit = b.unitOf(f.outer.Unit())
 	f.Language = f.unit.language
 	if origin := at.Function.Origin().Unit(); origin != nil && origin.Language() != debuginfo.LangUnknown {
@@ -84,9 +81,6 @@ func (b *File) FrameAt(at Point, probed spec.Location) *Frame {
 	}
 	return f
 }
-
-// MaxScopes bounds how deeply blocks and inlined calls nest.
-const MaxScopes = 1000
 
 // Described reports whether the function's parameters and result are known.
 // Assembly and builds with line tables only have functions, but no types.
@@ -168,12 +162,7 @@ func (f *Frame) prologue() *abi.Prologue {
 }
 
 // Rows returns the function's part of the line table.
-func (f *Frame) Rows() (rows []debuginfo.Row) {
-	for _, r := range f.Function.Ranges() {
-		rows = f.unit.AppendRows(rows, r)
-	}
-	return rows
-}
+func (f *Frame) Rows() []debuginfo.Row { return f.unit.RowsIn(f.Function.Ranges()) }
 
 // inFrame returns the value that a register has once the frame is set up,
 // relative to the stack pointer at the entry.
@@ -187,7 +176,7 @@ func (f *Frame) inFrame(r addr.Reg) (int64, bool) {
 	case f.unit.gcc || ok:
 		return offset, !f.unit.gcc
 	}
-	fde, ok := f.callFrames().FDE(f.start)
+	fde, ok := f.Module.CallFrames().FDE(f.start)
 	for row := range fde.Rows() {
 		ok = ok && row.CFA.Reg == r && row.CFA.Offset == f.Machine.ReturnAddress
 	}
@@ -197,7 +186,7 @@ func (f *Frame) inFrame(r addr.Reg) (int64, bool) {
 // rules returns how to unwind from the point, or nil.
 func (f *Frame) rules() *cfi.Row {
 	if f.row == nil {
-		if row, ok := f.callFrames().RowAt(f.PC); ok {
+		if row, ok := f.Module.CallFrames().RowAt(f.PC); ok {
 			f.row = &row
 		}
 	}
@@ -241,15 +230,9 @@ func (r rawRegisters) register(reg addr.Reg) *plan.Expr { return r.Reg(reg) }
 
 // frameOffset tells how far an address lies from the stack pointer at the entry.
 func (f *Frame) frameOffset(address *plan.Expr) (int64, bool) {
-	base, offset := split(address)
-	cfaBase, cfaOffset := split(f.frameAddress())
+	base, offset := address.Split()
+	cfaBase, cfaOffset := f.frameAddress().Split()
 	return offset - cfaOffset + f.Machine.ReturnAddress, base == cfaBase
-}
-
-// IsStack reports whether an address is at a fixed distance from the stack pointer.
-func (f *Frame) IsStack(address *plan.Expr) bool {
-	base, _ := split(address)
-	return base.Op == plan.OpReg && addr.Reg(base.K) == f.Machine.Arch.SP()
 }
 
 // register returns a register as locations mean it. Those that count from the

@@ -88,14 +88,10 @@ func sameVariable(a, b debuginfo.DIE) bool {
 }
 
 func (f *Frame) globalsNamed(key globalKey) []debuginfo.DIE {
-	data := f.Module.DWARF()
-	switch {
-	case data == nil:
-		return nil
-	case f.Go && !strings.Contains(key.name, "."):
-		return data.Globals(key.scope + key.name)
+	if f.Go && !strings.Contains(key.name, ".") {
+		return f.Module.DWARF().Globals(key.scope + key.name)
 	}
-	return data.Globals(types.LastName(key.name))
+	return f.Module.DWARF().Globals(types.LastName(key.name))
 }
 
 // The ranks of a variable that has the right name. One in a namespace around
@@ -216,7 +212,7 @@ func (f *Frame) boundAddress(symbol string) *plan.Expr {
 	case r.Kind == elffile.RelocGlobDat:
 		return f.load(f.Address(r.At), WordSize)
 	case r.Kind == elffile.RelocTLSModule:
-		return plan.Binary(plan.OpAdd, f.threadLocal(r), f.load(f.Address(r.At+WordSize), WordSize))
+		return f.threadLocal(r).Add(f.load(f.Address(r.At+WordSize), WordSize))
 	}
 	return f.threadLocal(r).Plus(-r.Addend)
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -142,18 +141,13 @@ func (f *Frame) mayOmitResults() bool {
 	}
 	if u := f.unit; u.rangeBodies == nil {
 		u.rangeBodies = map[string]bool{}
-		var search func(scope debuginfo.DIE, depth int)
-		search = func(scope debuginfo.DIE, depth int) {
-			for child := range scope.Children() {
-				if tag := child.Tag(); depth < MaxScopes && (tag == dwarf.TagSubprogram || tag == dwarf.TagInlinedSubroutine || tag == dwarf.TagLexDwarfBlock) {
-					if function, _, isBody := strings.Cut(child.Name(), "-range"); isBody {
-						u.rangeBodies[function] = true
-					}
-					search(child, depth+1)
+		for die := range u.Root().Descendants {
+			if die.IsFunction() {
+				if function, _, isBody := strings.Cut(die.Name(), "-range"); isBody {
+					u.rangeBodies[function] = true
 				}
 			}
 		}
-		search(u.Root(), 0)
 	}
 	return f.unit.rangeBodies[f.outer.Name()]
 }
@@ -173,6 +167,6 @@ func (x *Exit) followStack(pointer *plan.Expr) *plan.Expr {
 	f := x.frame // runtime.g starts with the bounds of the stack.
 	before, after := InMemory(f.Reg(f.Machine.G)), InMemory(x.Reg(f.Machine.G))
 	low, high := plan.AtEntry(f.Word(before, 0)), plan.AtEntry(f.Word(before, WordSize))
-	inStack := plan.Binary(plan.OpLtU, plan.Binary(plan.OpSub, pointer, low), plan.Binary(plan.OpSub, high, low))
-	return plan.Select(inStack, plan.Binary(plan.OpAdd, pointer, plan.Binary(plan.OpSub, x.Word(after, WordSize), high)), pointer)
+	inStack := pointer.Sub(low).Below(high.Sub(low))
+	return plan.Select(inStack, pointer.Add(x.Word(after, WordSize).Sub(high)), pointer)
 }

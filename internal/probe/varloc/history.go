@@ -121,7 +121,7 @@ func (h *history) cellOf(ops dwarfop.Expr, pc addr.Linked) (cell, bool) {
 	if len(ops) == 2 && ops[1].Code == dwarfop.Deref {
 		ops = ops[:1]
 	}
-	row, _ := h.callFrames().RowAt(pc)
+	row, _ := h.Module.CallFrames().RowAt(pc)
 	base := dwarfop.Of(h.frame.outer.Attr(dwarf.AttrFrameBase).Block(), h.frame.outer.Unit())
 	switch {
 	case ops.Is(dwarfop.Fbreg) && base.Is(dwarfop.CallFrameCFA):

@@ -161,20 +161,15 @@ func (f *Frame) isUnset(v *Variable) bool {
 // block and the point stores a word to its slot.
 func (f *Frame) isStoredBefore(v *Variable) bool {
 	address, ranges := f.locationOf(v.DIE).Address(), v.DIE.Parent().Ranges()
-	set, err := isa.For(f.Machine.Arch)
-	if address == nil || len(ranges) == 0 || err != nil {
+	if address == nil || len(ranges) == 0 {
 		return false
 	}
-	base, offset := split(address)
-	for at := ranges[0].Start; at < f.PC; {
-		in := set.DecodeInst(f.Module.ELF().At(at), at)
-		if in.Flow == isa.Undecodable {
-			break
-		}
-		if effect := set.Effect(in); effect.Store == isa.StoreRelative && f.Reg(effect.StoreBase) == base && effect.StoreEnd == offset+WordSize {
+	base, offset := address.Split()
+	text := f.Module.Text()
+	for in := text.At(ranges[0].Start); in.Addr < f.PC && in.Flow != isa.Undecodable; in = text.At(in.Next()) {
+		if effect := text.Effect(in); effect.Store == isa.StoreRelative && f.Reg(effect.StoreBase) == base && effect.StoreEnd == offset+WordSize {
 			return true
 		}
-		at = in.Next()
 	}
 	return false
 }
@@ -195,11 +190,7 @@ func (f *Frame) startsLine(line debuginfo.Position, inclusive bool) bool {
 func (f *Frame) Position() debuginfo.Position { return f.positionOf(f.Point) }
 
 func (b *File) positionOf(at Point) debuginfo.Position {
-	data := b.Module.DWARF()
-	if data == nil {
-		return debuginfo.Position{}
-	}
-	here, _ := data.LineAt(at.PC)
+	here, _ := b.Module.DWARF().LineAt(at.PC)
 	for _, scope := range at.Scopes[:max(0, slices.Index(at.Scopes, at.Function))] {
 		if scope.Tag() == dwarf.TagInlinedSubroutine {
 			here = scope.Call()

@@ -117,9 +117,9 @@ func (p Location) Only(cond *plan.Expr, reason plan.Reason) Location {
 	guarded := make(Location, len(p))
 	for i, c := range p {
 		if c.Address != nil {
-			c.Address, c.Copied = plan.Select(cond, c.Address, plan.Unavailable(reason)), nil
+			c.Address, c.Copied = c.Address.Only(cond, reason), nil
 		} else if c.Word.Op != plan.OpUnavailable {
-			c.Word = plan.Select(cond, c.Word, plan.Unavailable(reason))
+			c.Word = c.Word.Only(cond, reason)
 		}
 		guarded[i] = c
 	}
@@ -160,7 +160,7 @@ func merge(x, more *plan.Expr, at int64) *plan.Expr {
 	if x == nil {
 		return more
 	}
-	return plan.Binary(plan.OpOr, x, plan.Binary(plan.OpShl, more, plan.Const(uint64(at))))
+	return x.Or(plan.Binary(plan.OpShl, more, plan.Const(uint64(at))))
 }
 
 // pieceBits returns a word whose low n bits are the first of a piece. It reads

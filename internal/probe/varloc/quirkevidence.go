@@ -164,7 +164,7 @@ func (f *Frame) wasClobbered(c Piece, a *description) bool {
 // isAboutToBeFilled reports whether the code stores to a stack slot between the
 // point and the next call.
 func (f *Frame) isAboutToBeFilled(address *plan.Expr, size int64) bool {
-	base, offset := split(address)
+	base, offset := address.Split()
 	if !f.inlined() || !f.inOwnFrame(address, size) || base.Op != plan.OpReg {
 		return false
 	}
@@ -287,13 +287,13 @@ func (f *Frame) followAddress(v *Variable, described Location) Location {
 	if !f.unit.gcc || address == nil || !f.Optimized() {
 		return described
 	}
-	base, _ := split(address)
+	base, _ := address.Split()
 	_, everywhere := f.locationHere(v.DIE.Attr(dwarf.AttrLocation))
 	if !everywhere || base.Op != plan.OpReg || addr.Reg(base.K) == f.Machine.Arch.SP() {
 		return described
 	}
 	// On amd64, the frame pointer's register is an ordinary one unless the frame is found from it.
-	row, _ := f.callFrames().RowAt(f.PC)
+	row, _ := f.Module.CallFrames().RowAt(f.PC)
 	if addr.Reg(base.K) == f.Machine.Arch.FP() && (f.Machine.Holder != nil || row.CFA.Expr != nil || row.CFA.Reg != f.Machine.Arch.SP()) {
 		return described
 	}

@@ -54,11 +54,7 @@ func (b *File) flowAt(entry addr.Linked, function debuginfo.DIE) *dataflow {
 	if known, ok := b.flows.Get(entry); ok {
 		return known
 	}
-	if b.text == nil {
-		set, _ := isa.For(b.Machine.Arch) // Every machine has one.
-		b.text = set.NewText(b.Module.ELF().Code(), b.Module.ELF().At)
-	}
-	body := b.text.Decode(entry, function.Ranges(), true)
+	body := b.Module.Text().Decode(entry, function.Ranges(), true)
 	d := &dataflow{File: b, body: body, steps: make([]*step, len(body.Insts))}
 	for _, in := range body.Insts {
 		if in.Flow.IsDirect() && entry < in.Target && in.Target <= in.Addr {
@@ -83,7 +79,7 @@ func (d *dataflow) step(i int) *step {
 		return s
 	}
 	base, toFrame := d.Machine.Arch.SP(), int64(0)
-	row, described := d.callFrames().RowAt(in.Addr)
+	row, described := d.Module.CallFrames().RowAt(in.Addr)
 	if described = described && row.CFA.Expr == nil; described {
 		base, toFrame = row.CFA.Reg, -row.CFA.Offset
 	}
@@ -164,19 +160,10 @@ func (s *step) source(c cell) (from cell, isCopy bool) {
 }
 
 // predecessors takes code that nothing else leads to for a case of the function's switches.
-func (d *dataflow) predecessors(i int) (all []int) {
-	insts := d.body.Insts
-	for _, jump := range d.body.JumpsTo(insts[i].Addr) {
-		j, _ := d.body.Find(jump.Addr)
-		all = append(all, j)
-	}
-	if i > 0 && insts[i-1].Flow.Continues() && insts[i-1].Next() == insts[i].Addr {
-		return append(all, i-1)
-	}
-	for j := 0; len(all) == 0 && j < len(insts) && insts[i].Addr != d.body.Entry && !insts[i].Padding; j++ {
-		if insts[j].Flow.Dispatches() {
-			all = append(all, j)
-		}
+func (d *dataflow) predecessors(i int) []int {
+	all := d.body.Predecessors(i)
+	if in := &d.body.Insts[i]; all == nil && in.Addr != d.body.Entry && !in.Padding {
+		return d.body.Dispatches()
 	}
 	return all
 }

@@ -94,20 +94,12 @@ func (r *Reader) Address(a addr.Linked) *plan.Expr {
 	return r.bias.Plus(int64(a))
 }
 
-// split separates an address into a base and a constant.
-func split(address *plan.Expr) (base *plan.Expr, offset int64) {
-	if address.Op == plan.OpAdd && address.B.Op == plan.OpConst {
-		return address.A, int64(address.B.K)
-	}
-	return address, 0
-}
-
 // Load reads 1, 2, 4 or 8 bytes.
 func (r *Reader) Load(address *plan.Expr, size int64) *plan.Expr {
 	if address.Op == plan.OpUnavailable {
 		return address
 	}
-	base, offset := split(address)
+	base, offset := address.Split()
 	b := r.blockFor(base, offset)
 	if b == nil {
 		return plan.Unavailable(plan.TooMuchToRead)

@@ -27,6 +27,12 @@ type Variable struct {
 	Boxed bool
 	// fault, unless empty, is why its description cannot be believed anywhere.
 	fault plan.Reason
+	// lent keeps what loansOf has found.
+	lent struct {
+		found  bool
+		target *types.Type
+		loans  []loan
+	}
 }
 
 const tagParameterPack dwarf.Tag = 0x4108

@@ -115,7 +115,7 @@ func (f *Frame) mentions(offset, size int64) bool {
 		for _, r := range f.outer.Ranges() {
 			code := f.Module.ELF().At(r.Start)
 			for at, source := range f.Machine.Mentions(code[:min(uint64(len(code)), uint64(r.End-r.Start))]) {
-				if row, ok := f.callFrames().RowAt(r.Start + addr.Linked(at)); ok && row.CFA.Reg == source.Reg {
+				if row, ok := f.Module.CallFrames().RowAt(r.Start + addr.Linked(at)); ok && row.CFA.Reg == source.Reg {
 					f.mentioned = append(f.mentioned, source.At-row.CFA.Offset+f.Machine.ReturnAddress)
 				}
 			}
@@ -205,7 +205,7 @@ func (f *Frame) copiedBy(store *abi.Store, offset int64) Location {
 // inlined without optimization. LLVM may start the copy before it fills the slots.
 func (s slotChecker) beforeCopies(slot Location, size int64) Location {
 	f := s.Frame
-	base, offset := split(slot[0].Address.Plus(slot[0].Skip / 8))
+	base, offset := slot[0].Address.Plus(slot[0].Skip / 8).Split()
 	if f.unit.gcc || f.IsLine || base.Op != plan.OpReg || base.K >= uint64(f.Machine.Arch.PC()) {
 		return slot
 	}

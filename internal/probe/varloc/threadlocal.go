@@ -25,8 +25,8 @@ func (f *Frame) threadPointer() *plan.Expr {
 	glibc := f.Word(InMemory(base), threads.Vector)
 	musl := f.Word(InMemory(base.Plus(threads.MuslVector)), 0)
 	first := plan.Select(glibc, f.Word(InMemory(glibc), 2*WordSize), f.Word(InMemory(musl), WordSize))
-	current := plan.Binary(plan.OpLeU, plan.Binary(plan.OpSub, first, base.Plus(2*WordSize)), plan.Const(largestGap))
-	return plan.Select(current, base, plan.Unavailable(plan.NoThreadStorage))
+	current := plan.Binary(plan.OpLeU, first.Sub(base.Plus(2*WordSize)), plan.Const(largestGap))
+	return base.Only(current, plan.NoThreadStorage)
 }
 
 // threadBlock returns the address of this file's thread-local variables.
@@ -77,24 +77,24 @@ func (f *Frame) threadLocal(r *elffile.Reloc) *plan.Expr {
 	slot := InMemory(f.Address(r.At))
 	switch r.Kind {
 	case elffile.RelocTLSStatic:
-		return plan.Binary(plan.OpAdd, f.threadPointer(), f.Word(slot, 0))
+		return f.threadPointer().Add(f.Word(slot, 0))
 	case elffile.RelocTLSDesc: // Its argument is an offset, or points to the loader's own record.
 		argument := f.Word(slot, WordSize)
-		return plan.Select(f.isStaticDescriptor(slot), plan.Binary(plan.OpAdd, f.threadPointer(), argument), f.throughRecord(InMemory(argument)))
+		return plan.Select(f.isStaticDescriptor(slot), f.threadPointer().Add(argument), f.throughRecord(InMemory(argument)))
 	}
 	return f.moduleBlock(f.Word(slot, 0), func(generation *plan.Expr) *plan.Expr {
-		return plan.Binary(plan.OpEq, generation, f.loaderGeneration())
+		return generation.Equals(f.loaderGeneration())
 	})
 }
 
 func (f *Frame) isStaticDescriptor(slot Location) *plan.Expr {
 	want := f.Machine.Threads.StaticDescriptor
 	if want == 0 {
-		return plan.Binary(plan.OpLtS, f.Word(slot, WordSize), plan.Const(0))
+		return f.Word(slot, WordSize).IsNegative()
 	}
 	code := InMemory(f.Word(slot, 0))
-	startsAt := func(offset int64) *plan.Expr { return plan.Binary(plan.OpEq, f.Word(code, offset), plan.Const(want)) }
-	return plan.Binary(plan.OpOr, startsAt(0), startsAt(4))
+	startsAt := func(offset int64) *plan.Expr { return f.Word(code, offset).Is(want) }
+	return startsAt(0).Or(startsAt(4))
 }
 
 // throughRecord finds a variable by the loader's record of it: a module, an
@@ -103,7 +103,7 @@ func (f *Frame) throughRecord(record Location) *plan.Expr {
 	block := f.moduleBlock(f.Word(record, 0), func(generation *plan.Expr) *plan.Expr {
 		return plan.Binary(plan.OpLeU, f.Word(record, 2*WordSize), generation)
 	})
-	return plan.Binary(plan.OpAdd, block, f.Word(record, WordSize))
+	return block.Add(f.Word(record, WordSize))
 }
 
 // moduleBlock looks a module up in the thread's table. isCurrent tells from the
@@ -115,7 +115,7 @@ func (f *Frame) moduleBlock(module *plan.Expr, isCurrent func(generation *plan.E
 	}
 	vector := f.load(f.threadPointer().Plus(at), WordSize)
 	entry := func(size uint64) Location {
-		return InMemory(plan.Binary(plan.OpAdd, vector, plan.Binary(plan.OpMul, module, plan.Const(size))))
+		return InMemory(vector.Add(plan.Binary(plan.OpMul, module, plan.Const(size))))
 	}
 	if musl {
 		return f.Word(entry(WordSize), 0)
@@ -142,13 +142,13 @@ func (f *Frame) loaderGeneration() *plan.Expr {
 	start := string(f.Machine.Threads.Generation)
 	code := f.afterLanding(f.load(f.Address(r.At), WordSize))
 	operand := code.Plus(int64(len(start)))
-	address := plan.Binary(plan.OpAdd, operand.Plus(4), f.Number(InMemory(operand), 32, true))
-	return plan.Select(f.holds(code, start), f.load(address, WordSize), plan.Unavailable(plan.NoThreadBlock))
+	address := operand.Plus(4).Add(f.Number(InMemory(operand), 32, true))
+	return f.load(address, WordSize).Only(f.holds(code, start), plan.NoThreadBlock)
 }
 
 // afterLanding passes over the landing pad that a function may start with.
 func (f *Frame) afterLanding(code *plan.Expr) *plan.Expr {
-	padded := plan.Binary(plan.OpEq, f.load(code, 4), plan.Const(uint64(f.Machine.Threads.Landing)))
+	padded := f.load(code, 4).Is(uint64(f.Machine.Threads.Landing))
 	return plan.Select(padded, code.Plus(4), code)
 }
 
@@ -156,7 +156,7 @@ func (f *Frame) afterLanding(code *plan.Expr) *plan.Expr {
 func (f *Frame) holds(address *plan.Expr, want string) *plan.Expr {
 	matches := plan.Const(1)
 	for _, c := range Constant([]byte(want)) {
-		matches = plan.Binary(plan.OpAnd, plan.Binary(plan.OpEq, f.load(address.Plus(c.Start/8), c.Size/8), c.Word), matches)
+		matches = f.load(address.Plus(c.Start/8), c.Size/8).Equals(c.Word).And(matches)
 	}
 	return matches
 }
@@ -182,9 +182,9 @@ func (f *Frame) Errno() (Object, bool) {
 		operand := code.Plus(int64(len(form.Before)))
 		end, n := operand.Plus(form.Size), f.Number(InMemory(operand), 8*form.Size, true)
 		if form.Indirect {
-			n = f.load(plan.Binary(plan.OpAdd, end, n), WordSize)
+			n = f.load(end.Add(n), WordSize)
 		}
-		offset = plan.Select(plan.Binary(plan.OpAnd, f.holds(code, form.Before), f.holds(end, form.After)), n, offset)
+		offset = plan.Select(f.holds(code, form.Before).And(f.holds(end, form.After)), n, offset)
 	}
-	return Object{Type: errnoVariable, At: InMemory(plan.Binary(plan.OpAdd, f.threadPointer(), offset))}, true
+	return Object{Type: errnoVariable, At: InMemory(f.threadPointer().Add(offset))}, true
 }

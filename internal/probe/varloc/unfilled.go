@@ -27,7 +27,15 @@ type loan struct {
 }
 
 // loansOf returns the type that a parameter leads to, and what each call passes for it.
-func (f *Frame) loansOf(v *Variable) (target *types.Type, all []loan) {
+func (f *Frame) loansOf(v *Variable) (*types.Type, []loan) {
+	if !v.lent.found {
+		v.lent.found = true
+		v.lent.target, v.lent.loans = f.findLoans(v)
+	}
+	return v.lent.target, v.lent.loans
+}
+
+func (f *Frame) findLoans(v *Variable) (target *types.Type, all []loan) {
 	if target = v.Type; target.Kind == types.Pointer || target.Kind == types.Reference {
 		target = target.Elem()
 	} else if !f.lang.byAddress(f, v) {
@@ -95,11 +103,11 @@ func (b *File) flowOfCaller(call callSite) *dataflow {
 
 // frameAddressIn tells which offset in the frame an instruction takes the address of.
 func (d *dataflow) frameAddressIn(in isa.Inst) (int64, bool) {
-	effect := d.text.Effect(in)
+	effect := d.Module.Text().Effect(in)
 	if effect.CopyBits != WordBits || effect.To == effect.From || effect.From != d.Machine.Arch.SP() && effect.From != d.Machine.Arch.FP() {
 		return 0, false
 	}
-	row, _ := d.callFrames().RowAt(in.Addr)
+	row, _ := d.Module.CallFrames().RowAt(in.Addr)
 	return effect.Delta - row.CFA.Offset, effect.From == row.CFA.Reg && row.CFA.Expr == nil
 }
 
@@ -107,7 +115,7 @@ func (d *dataflow) loanAt(call callSite, argument abi.Source, size int64) (loan,
 	l, at := loan{call: call, flow: d}, call.returnTo-d.Machine.CallSize
 	passed := cell{n: int64(argument.Reg)}
 	if argument.Memory {
-		row, _ := d.callFrames().RowAt(at)
+		row, _ := d.Module.CallFrames().RowAt(at)
 		passed = cell{true, argument.At - d.Machine.ReturnAddress - row.CFA.Offset}
 	}
 	isFrameAddress := func(defs []definition) bool {
@@ -126,7 +134,7 @@ func (d *dataflow) loanAt(call callSite, argument abi.Source, size int64) (loan,
 		if in.Addr >= at || l.shared {
 			break
 		}
-		effect := d.text.Effect(in)
+		effect := d.Module.Text().Effect(in)
 		l.shared = taken && !in.Padding && (!effect.Known || effect.Store == isa.StoreAnywhere || effect.Store == isa.StoreRelative && effect.StoreBase != d.Machine.Arch.SP())
 		// The address of an enclosing object serves as well.
 		if offset, takes := d.frameAddressIn(in); takes && offset < l.offset+size {
@@ -147,7 +155,7 @@ func (f *Frame) unfilled() (all []extent) {
 					continue
 				}
 				if base == nil {
-					isThatCall := plan.Binary(plan.OpEq, f.returnAddress(), f.Address(l.call.returnTo))
+					isThatCall := f.ReturnsTo().Equals(f.Address(l.call.returnTo))
 					base = plan.Select(isThatCall, caller{f, l.call}.frameAddress(), plan.Const(allMemory))
 				}
 				if last := len(all) - 1; last >= 0 && all[last].base == base && all[last].offset+all[last].size == l.offset+at {
@@ -219,11 +227,14 @@ func (f *Frame) mayBeUnfilled(v *Variable) bool {
 // mayOutliveLender reports whether a tail call passes an address in the frame that it gives up.
 // gcc allows that if the function ignores the parameter.
 func (f *Frame) mayOutliveLender(v *Variable, target *types.Type) bool {
-	calls := slices.Concat(f.unit.tailCalls[f.outer], f.unit.tailCalls[f.outer.Attr(dwarf.AttrAbstractOrigin).Ref()])
-	return slices.ContainsFunc(calls[:min(len(calls), maxCallSites)], func(call callSite) bool {
+	calls := f.tailCalls()
+	if len(calls) == 0 {
+		return false
+	}
+	from, ok := f.arrivesIn(v)
+	return ok && slices.ContainsFunc(calls, func(call callSite) bool {
 		flow := f.flowOfCaller(call)
-		from, ok := f.arrivesIn(v)
-		if flow == nil || !ok {
+		if flow == nil {
 			return false
 		}
 		jump, _ := flow.body.Find(call.returnTo)
@@ -239,12 +250,12 @@ func (f *Frame) ignores(v *Variable) bool {
 		return !f.mentions(from.At, WordSize)
 	}
 	used := false
-	eachCall(f.outer, f.outer, 0, func(call, _ debuginfo.DIE) {
+	for call := range callsIn(f.outer) {
 		for argument := range call.Children() {
 			value := argument.Attr(dwarf.AttrCallValue)
 			used = used || isArgument(argument, from.Reg, debuginfo.DIE{}) && (!value.Valid() || dwarfop.Of(value.Block(), value.Unit()).Has(dwarfop.EntryValue))
 		}
-	})
+	}
 	flow := f.flowAt(f.start, f.outer)
 	flow.body.Walk(func(at addr.Linked, holds bool) bool {
 		if !holds || used {

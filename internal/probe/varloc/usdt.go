@@ -84,10 +84,10 @@ func (f *Frame) operandLocation(text string) Location {
 		return InWord(x)
 	}
 	if o.Index.Size > 0 {
-		x = plan.Binary(plan.OpAdd, plan.Binary(plan.OpMul, f.registerPart(o.Index), plan.Const(uint64(o.Scale))), x)
+		x = plan.Binary(plan.OpMul, f.registerPart(o.Index), plan.Const(uint64(o.Scale))).Add(x)
 	}
 	if o.Base.Size > 0 {
-		x = plan.Binary(plan.OpAdd, f.registerPart(o.Base), x)
+		x = f.registerPart(o.Base).Add(x)
 	}
 	return InMemory(x)
 }
@@ -99,8 +99,8 @@ func (f *Frame) operandSymbol(name string) (*plan.Expr, bool) {
 	if len(symbols) > 0 && symbols[0].Addr != symbols[len(symbols)-1].Addr {
 		function, _ := f.Module.SymbolFor(f.PC)
 		source := function.File
-		if data := f.Module.DWARF(); data != nil && data.UnitAt(f.PC) != nil {
-			source = cmp.Or(source, data.UnitAt(f.PC).Root().Name())
+		if unit := f.Module.DWARF().UnitAt(f.PC); unit != nil {
+			source = cmp.Or(source, unit.Root().Name())
 		}
 		isOwn := func(s elffile.Symbol) bool { return s.Bind == elf.STB_LOCAL && path.Base(s.File) == path.Base(source) }
 		hasOwn := slices.ContainsFunc(symbols, isOwn)

@@ -115,12 +115,7 @@ func (r *Resolver) open(m *event.Mapping, where locate.Options) (*elffile.File, 
 }
 
 func openHandle(m *event.Mapping) (*elffile.File, error) {
-	f, err := os.Open(m.Handle)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	file, err := elffile.OpenFile(f, m.Path)
+	file, err := elffile.OpenAs(m.Handle, m.Path)
 	// The kernel reports at most 20 bytes of an ID, and may pad it with zeros.
 	if err == nil && !strings.HasPrefix(string(file.BuildID()), strings.TrimRight(string(m.BuildID), "\x00")) {
 		file.Close()

@@ -17,7 +17,6 @@ import (
 type Binary struct {
 	module *module.Module
 	file   *elffile.File
-	table  *cfi.Table
 	rules  cache.Map[site, *rule]
 }
 
@@ -64,10 +63,7 @@ func (b *Binary) derive(s site) (_ *rule, err error) {
 			return r, nil
 		}
 	}
-	if b.table == nil {
-		b.table = cfi.New(b.file, b.module.DebugELF())
-	}
-	if fde, ok := b.table.FDE(s.within()); ok {
+	if fde, ok := b.module.CallFrames().FDE(s.within()); ok {
 		if row, ok := fde.RowAt(s.within()); ok {
 			return ruleFromRow(&row, fde.Signal), nil
 		}
