@@ -13,6 +13,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/capture/record"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/output/span"
 	"github.com/sonde-trace/sonde/internal/output/view"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
@@ -141,7 +142,7 @@ func (r *liveRun) run(to destination) error {
 func (r *liveRun) subject() string {
 	var parts []string
 	if n := len(r.probes.typed); n > 0 {
-		parts = append(parts, counted(uint64(n), "probe"))
+		parts = append(parts, text.Counted(uint64(n), "probe"))
 	}
 	if r.config.Inside.Calls {
 		parts = append(parts, "calls")
@@ -271,7 +272,7 @@ func (r *liveRun) summary(totals record.Totals, where string, status launch.Stat
 	if !r.limited && !r.triggered { // What is lost after the limit was not asked for.
 		lost = max(lost, totals.Lost)
 	}
-	parts := []string{counted(r.events, "event"), fmt.Sprintf("%d lost", lost)}
+	parts := []string{text.Counted(r.events, "event"), fmt.Sprintf("%d lost", lost)}
 	if r.seen > r.events && !r.cutShort {
 		parts = append(parts, fmt.Sprintf("%d not selected", r.seen-r.events))
 	}
@@ -298,11 +299,4 @@ func (r *liveRun) summary(totals record.Totals, where string, status launch.Stat
 		line += fmt.Sprintf(", leaving %d of its children to run on untraced", totals.LeftOver)
 	}
 	return line + overhead
-}
-
-func counted(n uint64, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
 )
 
@@ -47,7 +48,7 @@ func stage(planned *resolve.Progress) string {
 	if done < total {
 		return fmt.Sprintf("planning %d of %d places", done, total)
 	}
-	return "preparing " + counted(uint64(total), "place")
+	return "preparing " + text.Counted(uint64(total), "place")
 }
 
 // collectRarelyWhileSmall lets the heap grow freely up to a size. Planning keeps

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/cli/flight"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
+	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/format/tracefile"
 	"github.com/sonde-trace/sonde/internal/output/view"
 )
@@ -99,7 +100,7 @@ func (t *traceOutput) close() (string, error) {
 		return "", nil
 	}
 	if t.recorder != nil {
-		return fmt.Sprintf("; wrote the last %s to %s", counted(t.recorder.Kept(), "event"), t.path), t.file.Close()
+		return fmt.Sprintf("; wrote the last %s to %s", text.Counted(t.recorder.Kept(), "event"), t.path), t.file.Close()
 	}
 	return "; wrote " + t.path, t.file.Close()
 }

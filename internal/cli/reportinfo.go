@@ -80,6 +80,6 @@ func (v *infoView) print(out results, asJSON bool) {
 	add("events", events)
 	add("lost", strconv.FormatUint(v.Lost, 10))
 	if n := len(v.Warnings); n > 0 {
-		add("missed", "see the "+counted(uint64(n), "warning")+" above")
+		add("missed", "see the "+text.Counted(uint64(n), "warning")+" above")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/output/view"
 )
 
@@ -145,7 +146,7 @@ func (u *undecided) see(e *event.Event, slower time.Duration) {
 }
 
 func (u undecided) String() string {
-	return fmt.Sprintf("--slower left out %s whose true end was not seen", counted(uint64(u), "call"))
+	return fmt.Sprintf("--slower left out %s whose true end was not seen", text.Counted(uint64(u), "call"))
 }
 
 // onlyUnfinished puts --unfinished, if it was given, in front of a view.

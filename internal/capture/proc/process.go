@@ -104,6 +104,21 @@ func (p *Process) Threads() ([]int32, error) {
 	return tids, p.explain(err)
 }
 
+// NewThreads yields the threads, and then a few times those that have started meanwhile.
+func (p *Process) NewThreads(yield func(tids []int32) bool) {
+	const maxRounds = 8
+	seen := map[int32]bool{}
+	for range maxRounds {
+		tids, _ := p.Threads() // A process that is gone has none.
+		if tids = slices.DeleteFunc(tids, func(tid int32) bool { return seen[tid] }); len(tids) == 0 || !yield(tids) {
+			return
+		}
+		for _, tid := range tids {
+			seen[tid] = true
+		}
+	}
+}
+
 // Alive reports whether any thread has not yet begun to exit.
 func (p *Process) Alive() bool {
 	return p.withLiveThread(func(*os.File) error { return nil }) == nil

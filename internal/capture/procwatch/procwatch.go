@@ -12,7 +12,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -208,20 +207,12 @@ func (f *Follower) watchThreads(p *process, target *proc.Process) {
 		f.goBlind(p, f.noRings)
 		return
 	}
-	const maxRounds = 8
-	seen, before := map[int32]bool{}, len(f.rings.events)
-	for range maxRounds {
-		tids, _ := target.Threads()
-		if tids = slices.DeleteFunc(tids, func(tid int32) bool { return seen[tid] }); len(tids) == 0 {
-			break
-		}
+	before := len(f.rings.events)
+	for tids := range target.NewThreads {
 		if err := f.rings.watchEach(tids); err != nil {
 			f.rings.closeFrom(before)
 			f.goBlind(p, err)
 			return
-		}
-		for _, tid := range tids {
-			seen[tid] = true
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/probe/bpfgen"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
+	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 )
 
 var errDetached = errors.New("the probes have been removed for good")
@@ -93,11 +94,7 @@ func (p *Program) link(path string, pid int, probes []lower.Probe) (made links, 
 // the process's first thread exits. A perf event belongs to that thread, and
 // before Linux 6.12 a link knows the process by that thread's memory.
 func (e *Engine) NeedsMainThread() bool {
-	var host unix.Utsname
-	var major, minor int
-	_ = unix.Uname(&host)                                                               // It cannot fail.
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(host.Release[:]), "%d.%d", &major, &minor) // An unknown one counts as old.
-	return !e.multiLinks || major < 6 || major == 6 && minor < 12
+	return !e.multiLinks || !plantarget.HostUprobe(false).Since(6, 12)
 }
 
 type fileID struct{ device, inode uint64 }

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -115,11 +114,8 @@ func (e *Engine) open() (err error) {
 	if e.namespace, err = ownNamespace(); err != nil {
 		return err
 	}
-	if e.control, err = newArray("sonde_control", lower.ControlSize, 1, unix.BPF_F_MMAPABLE); err != nil {
+	if e.control, e.counters, err = newShared("sonde_control", lower.ControlSize); err != nil {
 		return err
-	}
-	if e.counters, err = unix.Mmap(e.control.FD(), 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
-		return fmt.Errorf("mapping the counters: %w", err)
 	}
 	if e.filter, err = newHash("sonde_filter", int(unsafe.Sizeof(bpfgen.FilterKey{})), 1, maxFiltered); err != nil {
 		return err
@@ -147,11 +143,8 @@ func (e *Engine) openTotals() (err error) {
 	if e.ledgers, err = newHash("sonde_ledgers", 8, 8, ledgers); err != nil {
 		return err
 	}
-	if e.totals, err = newArray("sonde_totals", lower.TotalsSize, 1, unix.BPF_F_MMAPABLE); err != nil {
+	if e.totals, e.rows, err = newShared("sonde_totals", lower.TotalsSize); err != nil {
 		return err
-	}
-	if e.rows, err = unix.Mmap(e.totals.FD(), 0, lower.TotalsSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
-		return fmt.Errorf("mapping the totals: %w", err)
 	}
 	e.decoder.KeepTotals(e.rows)
 	return nil
@@ -222,4 +215,17 @@ func newHash(name string, keySize, valueSize, limit int) (*ebpf.Map, error) {
 		Name: name, Type: ebpf.Hash, KeySize: uint32(keySize), ValueSize: uint32(valueSize), MaxEntries: uint32(limit),
 		Flags: unix.BPF_F_NO_PREALLOC,
 	})
+}
+
+// newShared returns an array of one value, and that value as memory shared with the kernel.
+func newShared(name string, size int) (*ebpf.Map, []byte, error) {
+	array, err := newArray(name, size, 1, unix.BPF_F_MMAPABLE)
+	if err != nil {
+		return nil, nil, err
+	}
+	memory, err := unix.Mmap(array.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("mapping %s: %w", name, err), array.Close())
+	}
+	return array, memory, nil
 }

@@ -159,16 +159,12 @@ func (in *inherited) placeThreads(pid int, children bool) (fds links, err error)
 		return nil, unix.ESRCH
 	}
 	defer target.Close()
-	const maxRounds = 8 // Threads start meanwhile. Those that also inherit an event do not hit twice.
-	seen := map[int32]bool{}
-	for round, again := 0, true; again && round < maxRounds; round++ {
-		tids, _ := target.Threads()
-		tids = slices.DeleteFunc(tids, func(tid int32) bool { return seen[tid] })
-		if again = len(tids) > 0; len(seen)+len(tids) > threadLimit() {
+	threads := 0
+	for tids := range target.NewThreads { // Those that also inherit an event do not hit twice.
+		if threads += len(tids); threads > threadLimit() {
 			return fds, fmt.Errorf("pid %d has more than %d threads", pid, threadLimit())
 		}
 		for _, tid := range tids {
-			seen[tid] = true
 			for _, ev := range in.events {
 				if fd, err := ev.Place(int(tid), children); err == nil {
 					fds = append(fds, fd)

@@ -34,16 +34,11 @@ func (m *meter) hits(probe int) *atomic.Uint64 {
 }
 
 func (p *Program) addMeter(code *lower.Code, env *bpfgen.Env) error {
-	size := bpfgen.HitsSize(code)
-	array, err := newArray("sonde_hits", size, 1, unix.BPF_F_MMAPABLE)
+	array, words, err := newShared("sonde_hits", bpfgen.HitsSize(code))
 	if err != nil {
 		return err
 	}
 	p.own(array)
-	words, err := unix.Mmap(array.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return err
-	}
 	p.meter, env.Hits = &meter{engine.NewMeter(code), code, words}, array.FD()
 	p.own(p.meter)
 	p.engine.mu.Lock()

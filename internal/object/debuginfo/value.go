@@ -66,19 +66,10 @@ func (v Value) Uint() (uint64, bool) {
 }
 
 // Int returns a constant. One of fixed size has no sign of its own, and is
-// extended with zeros: see [Value.Size].
+// extended with zeros.
 func (v Value) Int() (int64, bool) {
 	n, ok := v.Uint()
 	return int64(n), ok
-}
-
-// Size returns the bytes in a constant of fixed size, and otherwise 0.
-func (v Value) Size() int {
-	switch v.form {
-	case formData1, formData2, formData4, formData8:
-		return int(v.u.sizeOf(v.form))
-	}
-	return 0
 }
 
 // Flag reports whether the value is a flag that is set.

@@ -308,7 +308,7 @@ func TestCompressedSections(t *testing.T) {
 		d.Must("objcopy", "--compress-debug-sections="+format, "lib", format)
 		s := open(t, d.Join(format)).Section(".debug_test")
 		start, err := s.Prefix(1000)
-		if err != nil || !s.Compressed() || len(start) < 1000 || len(start) > contents.Len()/2 {
+		if err != nil || s.packed == nil || len(start) < 1000 || len(start) > contents.Len()/2 {
 			t.Fatalf("%s: Prefix gave %d bytes, %v", format, len(start), err)
 		}
 		if all, err := s.Data(); err != nil || string(all) != contents.String() || &all[0] != &start[0] {

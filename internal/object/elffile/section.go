@@ -65,9 +65,6 @@ func (s *Section) Prefix(n uint64) ([]byte, error) {
 	return data, nil
 }
 
-// Compressed reports whether reading the section means inflating it.
-func (s *Section) Compressed() bool { return s != nil && s.packed != nil }
-
 // intact returns the contents up to any damage, for readers of tables that
 // answer a damaged file with fewer entries.
 func (s *Section) intact() []byte {

@@ -26,10 +26,7 @@ type Numbers struct {
 
 const exponentBias = 1100
 
-// Add counts v, and reports false if it is not a finite number.
-func (n *Numbers) Add(v value.Value) bool { return n.AddTimes(v, 1) }
-
-// AddTimes is Add, once or more.
+// AddTimes counts v once or more, and reports false if it is not a finite number.
 func (n *Numbers) AddTimes(v value.Value, times uint64) bool {
 	v = value.Value{Kind: v.Kind, Num: v.Num}
 	var x float64

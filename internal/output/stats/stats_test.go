@@ -54,9 +54,9 @@ func TestEachDurationLiesInItsBucket(t *testing.T) {
 func TestNumbersAtTheExtremes(t *testing.T) {
 	var n Numbers
 	for _, x := range []int64{math.MinInt64 + 1, math.MinInt64, -3, -1, 0, 1, 1023, math.MaxInt64 - 1, math.MaxInt64} {
-		n.Add(value.Value{Kind: value.Int, Num: uint64(x)})
+		n.AddTimes(value.Value{Kind: value.Int, Num: uint64(x)}, 1)
 	}
-	if n.Add(value.Value{Kind: value.Float64, Num: math.Float64bits(math.NaN())}) || n.Add(value.Value{Kind: value.String}) {
+	if n.AddTimes(value.Value{Kind: value.Float64, Num: math.Float64bits(math.NaN())}, 1) || n.AddTimes(value.Value{Kind: value.String}, 1) {
 		t.Error("took something that is not a number")
 	}
 	got := []string{n.Least.String(), n.Percentile(50), n.Percentile(99)}

@@ -16,10 +16,7 @@ type Sum struct {
 	fractions bool
 }
 
-// Add adds v, and reports false if it is not a finite number.
-func (s *Sum) Add(v value.Value) bool { return s.AddTimes(v, 1) }
-
-// AddTimes is Add, once or more.
+// AddTimes adds v once or more, and reports false if it is not a finite number.
 func (s *Sum) AddTimes(v value.Value, times uint64) bool {
 	high, low := bits.Mul64(v.Num, times)
 	switch v.Kind {

@@ -14,7 +14,7 @@ import (
 func Count(names []string) Table { return &counter{values: newPickers(names)} }
 
 type counter struct {
-	values []*picker
+	values []*Picker
 	rows   groups[uint64]
 }
 
@@ -35,26 +35,19 @@ func (t *counter) need(n *event.Needs) {
 	}
 }
 
-func (t *counter) check() error {
-	var problems []error
-	for _, p := range t.values {
-		problems = append(problems, p.check())
-	}
-	return errors.Join(problems...)
-}
+func (t *counter) check() error { return errors.Join(checkEach(t.values)...) }
 
 func (t *counter) sorted() []*group[uint64] {
 	return t.rows.sorted(func(a, b *uint64) int { return cmp.Compare(*b, *a) })
 }
 
-func (t *counter) print(s *summary) (err error) {
+func (t *counter) print(s *summary) {
 	rows := t.sorted()
-	for i := 0; i < len(rows) && err == nil; i++ {
-		if g := rows[i]; s.JSON {
-			err = s.endRow(line.AppendInt(s.beginRow("count", g.Function), "count", int64(g.row)), &g.heading)
+	for _, g := range rows {
+		if s.JSON {
+			s.endRow(line.AppendInt(s.beginRow("count", g.Function), "count", int64(g.row)), &g.heading)
 		} else {
-			err = s.endLine(g.appendCallers(g.appendName(fmt.Appendf(s.out.Bytes, "%*d  ", digits(rows[0].row), g.row))))
+			s.endLine(g.appendCallers(g.appendName(fmt.Appendf(s.out.Bytes, "%*d  ", digits(rows[0].row), g.row))))
 		}
 	}
-	return err
 }

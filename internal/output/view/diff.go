@@ -21,7 +21,7 @@ type Diff struct {
 // diffSide is a table that keeps its rows instead of printing them.
 type diffSide struct{ top }
 
-func (*diffSide) print(*summary) error { return nil }
+func (*diffSide) print(*summary) {}
 
 // NewDiff returns a comparison of two traces that have yet to be read.
 func NewDiff(o Options) *Diff { return &Diff{options: o} }
@@ -142,23 +142,22 @@ func (c change) marks() (marks []string) {
 }
 
 // Print prints the rows. Both sides must be closed.
-func (d *Diff) Print(w io.Writer) (err error) {
+func (d *Diff) Print(w io.Writer) error {
 	const format = "%8s %9s %9s %9v %9v %7s %7s  "
 	changes := d.sorted()
 	s := &summary{Options: d.options, out: line.NewBuffer(w)}
 	if !s.JSON && len(changes) > 0 {
 		s.out.Bytes = fmt.Appendf(nil, format+"FUNCTION\n", "CHANGE", "OLD TOTAL", "NEW TOTAL", "OLD CALLS", "NEW CALLS", "OLD P50", "NEW P50")
 	}
-	for i := 0; i < len(changes) && err == nil; i++ {
-		c := changes[i]
+	for _, c := range changes {
 		if s.JSON {
 			b := line.AppendInt(line.AppendInt(s.beginRow("", c.Function), "change_ns", int64(c.time())), "change_calls", int64(c.after.Calls-c.before.Calls))
-			err = s.endRow(appendSideJSON(appendSideJSON(b, "old", c.before), "new", c.after), c.heading)
+			s.endRow(appendSideJSON(appendSideJSON(b, "old", c.before), "new", c.after), c.heading)
 			continue
 		}
 		b := fmt.Appendf(s.out.Bytes, format, c.amount(), durationIf(c.before.Timed, c.before.Total), durationIf(c.after.Timed, c.after.Total),
 			c.before.Calls, c.after.Calls, percentileCell(c.before, 50).Text, percentileCell(c.after, 50).Text)
-		err = s.endLine(appendMarks(c.appendTitle(b), c.marks()))
+		s.endLine(appendMarks(c.appendTitle(b), c.marks()))
 	}
 	return s.out.Flush()
 }

@@ -25,7 +25,7 @@ type groups[R any] struct {
 	list []*group[R] // in order of appearance
 
 	options *Options
-	values  []*picker
+	values  []*Picker
 	// required is how many of the first values a call needs one of to be counted.
 	required int
 	rowSize  int
@@ -67,13 +67,13 @@ type path struct {
 }
 
 // reset empties the table. A row refers to about rowSize bytes.
-func (g *groups[R]) reset(s *summary, rowSize int, required ...*picker) {
+func (g *groups[R]) reset(s *summary, rowSize int, required ...*Picker) {
 	*g = groups[R]{
 		options: &s.Options, values: slices.Clone(required), required: len(required), rowSize: rowSize,
 		byKey: map[string]*group[R]{}, paths: map[string]*path{},
 	}
 	for _, p := range s.by {
-		if !slices.ContainsFunc(required, func(r *picker) bool { return r.name == p.name }) {
+		if !slices.ContainsFunc(required, func(r *Picker) bool { return r.name == p.name }) {
 			g.values = append(g.values, p)
 		}
 	}

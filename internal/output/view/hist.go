@@ -22,11 +22,11 @@ func Hist(name string) Table {
 	if name == "" || name == "$duration" {
 		return &hist{}
 	}
-	return &hist{value: &picker{name: name}}
+	return &hist{value: &Picker{name: name}}
 }
 
 type hist struct {
-	value           *picker // nil for durations
+	value           *Picker // nil for durations
 	rows            groups[histRow]
 	instants, timed bool // what there has been, for durations
 }
@@ -73,7 +73,7 @@ func (h *hist) need(n *event.Needs) {
 
 func (h *hist) check() error {
 	if h.value != nil {
-		return h.value.check()
+		return h.value.Check()
 	}
 	if h.instants && !h.timed {
 		return fmt.Errorf("%w, or name a value: --hist=VALUE", errNoDurations)
@@ -81,21 +81,19 @@ func (h *hist) check() error {
 	return nil
 }
 
-func (h *hist) print(s *summary) (err error) {
+func (h *hist) print(s *summary) {
 	rows := h.rows.sorted(func(a, b *histRow) int { return cmp.Compare(b.count(), a.count()) })
-	for i := 0; i < len(rows) && err == nil; i++ {
-		g := rows[i]
+	for i, g := range rows {
 		if s.JSON {
-			err = s.endRow(s.markCost(h.appendJSON(s.beginRow("hist", g.Function), &g.row), &g.row.durations), &g.heading)
+			s.endRow(s.markCost(h.appendJSON(s.beginRow("hist", g.Function), &g.row), &g.row.durations), &g.heading)
 			continue
 		}
 		if i > 0 {
 			s.out.Bytes = append(s.out.Bytes, '\n')
 		}
 		s.out.Bytes = h.appendText(s.markCost(g.appendCallers(g.appendName(s.out.Bytes)), &g.row.durations), &g.row)
-		err = s.out.Spill()
+		_ = s.out.Spill() // Flush reports it.
 	}
-	return err
 }
 
 func (h *hist) appendText(dst []byte, r *histRow) []byte {
@@ -103,7 +101,7 @@ func (h *hist) appendText(dst []byte, r *histRow) []byte {
 	if h.value == nil {
 		show := func(ns float64) string { return line.Duration(time.Duration(ns)) }
 		q := &r.durations
-		if dst = fmt.Appendf(dst, ": %s", plural(q.Count, "call")); q.Count > 0 {
+		if dst = fmt.Appendf(dst, ": %s", text.Counted(q.Count, "call")); q.Count > 0 {
 			dst = fmt.Appendf(dst, figures, show(q.Min), show(q.Percentile(50, true)), show(q.Percentile(99, true)), show(q.Max))
 		}
 		if r.leftOut > 0 {
@@ -112,7 +110,7 @@ func (h *hist) appendText(dst []byte, r *histRow) []byte {
 		return appendBars(append(dst, '\n'), r.latency.Buckets())
 	}
 	n := &r.numbers
-	dst = fmt.Appendf(dst, " %s: %s", text.Safe(h.value.name), plural(n.Count, "value"))
+	dst = fmt.Appendf(dst, " %s: %s", text.Safe(h.value.name), text.Counted(n.Count, "value"))
 	if n.Count > 0 {
 		dst = fmt.Appendf(dst, figures, n.Least, n.Percentile(50), n.Percentile(99), n.Greatest)
 	}

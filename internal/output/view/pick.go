@@ -13,9 +13,9 @@ import (
 	"github.com/sonde-trace/sonde/internal/output/calls"
 )
 
-// picker finds one value in each call, by the name that the user gave: a
+// Picker finds one value in each call, by the name that the user gave: a
 // field, a member inside a field, or something that every event has.
-type picker struct {
+type Picker struct {
 	name         string
 	paths        cache.ByPointer[event.Schema, valuePath]
 	tried, found bool
@@ -27,14 +27,17 @@ type valuePath struct {
 	members []string
 }
 
-func newPickers(names []string) (pickers []*picker) {
+// NewPicker returns a picker of the value with this name.
+func NewPicker(name string) *Picker { return &Picker{name: name} }
+
+func newPickers(names []string) (pickers []*Picker) {
 	for _, name := range names {
-		pickers = append(pickers, &picker{name: name})
+		pickers = append(pickers, &Picker{name: name})
 	}
 	return pickers
 }
 
-func (p *picker) pathIn(s *event.Schema) valuePath {
+func (p *Picker) pathIn(s *event.Schema) valuePath {
 	if known, ok := p.paths.Get(s); ok {
 		return known
 	}
@@ -45,7 +48,7 @@ func (p *picker) pathIn(s *event.Schema) valuePath {
 	return p.paths.Put(s, valuePath{field, members}, 0)
 }
 
-func (p *picker) offer(name string) {
+func (p *Picker) offer(name string) {
 	const most = 1000
 	if p.others == nil {
 		p.others = map[string]bool{}
@@ -56,7 +59,7 @@ func (p *picker) offer(name string) {
 }
 
 // pick returns the value, which is Absent if the call has none of that name.
-func (p *picker) pick(c *calls.Call) value.Value {
+func (p *Picker) pick(c *calls.Call) value.Value {
 	at := p.pathIn(c.Schema)
 	p.tried = true
 	if at.field < 0 {
@@ -79,7 +82,7 @@ func (at valuePath) in(data []byte) []byte {
 }
 
 // peek returns the value if it is a field and an integer, and otherwise Absent.
-func (p *picker) peek(c *calls.Call) (kind value.Kind, num uint64) {
+func (p *Picker) peek(c *calls.Call) (kind value.Kind, num uint64) {
 	if at := p.pathIn(c.Schema); at.field >= 0 && at.members == nil {
 		kind, num, _ = value.NextInteger(at.in(c.Data))
 	}
@@ -98,7 +101,7 @@ func member(v value.Value, name string) value.Value {
 	return value.Value{}
 }
 
-func (p *picker) builtin(c *calls.Call) value.Value {
+func (p *Picker) builtin(c *calls.Call) value.Value {
 	v := value.Value{Kind: value.Int}
 	switch {
 	case p.name == "$pid":
@@ -118,8 +121,8 @@ func (p *picker) builtin(c *calls.Call) value.Value {
 	return v
 }
 
-// check returns an error if there were events, but none had the value.
-func (p *picker) check() error {
+// Check returns an error if there were events, but none had the value.
+func (p *Picker) Check() error {
 	if p.found || !p.tried {
 		return nil
 	}
@@ -132,16 +135,14 @@ func (p *picker) check() error {
 	return fmt.Errorf("no event has a value named %q\n  %s", p.name, hint)
 }
 
-// Picker finds a value in single events, as the tables do in calls.
-type Picker struct{ picker }
-
-// NewPicker returns a picker of the value with this name.
-func NewPicker(name string) *Picker { return &Picker{picker{name: name}} }
+func checkEach(pickers []*Picker) (problems []error) {
+	for _, p := range pickers {
+		problems = append(problems, p.Check())
+	}
+	return problems
+}
 
 // Pick returns the value, which is Absent if the event has none of that name.
 func (p *Picker) Pick(e *event.Event) value.Value {
 	return p.pick(&calls.Call{Schema: e.Schema, Data: e.Data, Thread: &calls.Thread{PID: e.PID, TID: e.TID, Comm: e.Comm}})
 }
-
-// Check returns an error if there were events, but none had the value.
-func (p *Picker) Check() error { return p.check() }

@@ -13,10 +13,10 @@ import (
 )
 
 // Sum has the sum of the named value for each function.
-func Sum(name string) Table { return &summer{value: picker{name: name}} }
+func Sum(name string) Table { return &summer{value: Picker{name: name}} }
 
 type summer struct {
-	value picker
+	value Picker
 	rows  groups[sumRow]
 }
 
@@ -43,7 +43,7 @@ func (t *summer) add(c *calls.Call) {
 
 func (t *summer) need(n *event.Needs) { n.Values[t.value.name] |= event.Summed }
 
-func (t *summer) check() error { return t.value.check() }
+func (t *summer) check() error { return t.value.Check() }
 
 func (t *summer) show(r *sumRow) string {
 	if t.value.name == "$duration" {
@@ -56,24 +56,23 @@ func (t *summer) sorted() []*group[sumRow] {
 	return t.rows.sorted(func(a, b *sumRow) int { return cmp.Compare(b.sum.Float(), a.sum.Float()) })
 }
 
-func (t *summer) print(s *summary) (err error) {
+func (t *summer) print(s *summary) {
 	rows := t.sorted()
 	var sumWidth, countWidth int
 	for _, g := range rows {
 		sumWidth, countWidth = max(sumWidth, len(t.show(&g.row))), max(countWidth, digits(g.row.count))
 	}
-	for i := 0; i < len(rows) && err == nil; i++ {
-		g, r := rows[i], &rows[i].row
+	for _, g := range rows {
+		r := &g.row
 		if s.JSON {
 			b := line.AppendInt(line.AppendString(s.beginRow("sum", g.Function), "value", t.value.name), "count", int64(r.count))
-			err = s.endRow(appendUnlessZero(append(line.AppendKey(b, "sum"), r.sum.String()...), "left_out", r.leftOut), &g.heading)
+			s.endRow(appendUnlessZero(append(line.AppendKey(b, "sum"), r.sum.String()...), "left_out", r.leftOut), &g.heading)
 			continue
 		}
 		b := g.appendCallers(g.appendName(fmt.Appendf(s.out.Bytes, "%*s in %*d  ", sumWidth, t.show(r), countWidth, r.count)))
 		if r.leftOut > 0 {
 			b = fmt.Appendf(b, "  <%d more missing or not a number>", r.leftOut)
 		}
-		err = s.endLine(b)
+		s.endLine(b)
 	}
-	return err
 }

@@ -21,7 +21,8 @@ type Table interface {
 	need(n *event.Needs)
 	// check fails if there were events, but none that the table applies to.
 	check() error
-	print(s *summary) error
+	// print leaves any failure to the buffer, which keeps it.
+	print(s *summary)
 }
 
 // Tables prints tables when the events end, and after each Options.Interval.
@@ -60,7 +61,7 @@ func NeedsOf(o Options, tables ...Table) *event.Needs {
 type summary struct {
 	Options
 	tables []Table
-	by     []*picker
+	by     []*Picker
 	nester calls.Nester
 	out    *line.Buffer
 	json   line.JSON
@@ -130,10 +131,7 @@ func (s *summary) advance(now event.Time) error {
 }
 
 func (s *summary) check() error {
-	var problems []error
-	for _, p := range s.by {
-		problems = append(problems, p.check())
-	}
+	problems := checkEach(s.by)
 	for _, t := range s.tables {
 		problems = append(problems, t.check())
 	}
@@ -164,9 +162,7 @@ func (s *summary) print() error {
 		if s.printed = true; !s.JSON && i == 0 && during != "" {
 			s.out.Bytes = append(append(s.out.Bytes, during[1:]...), '\n')
 		}
-		if err := t.print(s); err != nil {
-			return err
-		}
+		t.print(s)
 	}
 	err := s.out.Flush()
 	if warning := s.gaps.String(); warning != "" {
@@ -189,16 +185,15 @@ func (s *summary) beginRow(view string, f *calls.Function) []byte {
 }
 
 // endRow ends a row's JSON object with what tells it from the function's other rows.
-func (s *summary) endRow(dst []byte, h *heading) error {
+func (s *summary) endRow(dst []byte, h *heading) {
 	if dst = append(dst, h.values...); h.path != nil {
 		dst = append(dst, s.json.Stack(h.path.stack)...)
 	}
-	s.out.Bytes = append(dst, '}', '\n')
-	return s.out.Spill()
+	s.endLine(append(dst, '}'))
 }
 
 // endLine ends a row of text.
-func (s *summary) endLine(dst []byte) error {
+func (s *summary) endLine(dst []byte) {
 	s.out.Bytes = append(dst, '\n')
-	return s.out.Spill()
+	_ = s.out.Spill() // Flush reports it.
 }

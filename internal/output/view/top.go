@@ -105,7 +105,7 @@ func (t *top) called() []*group[stats.Row] {
 	return slices.DeleteFunc(slices.Clone(t.rows.sorted((*stats.Row).Compare)), func(g *group[stats.Row]) bool { return g.row.Calls+g.row.Unfinished+g.row.Unreturned == 0 })
 }
 
-func (t *top) print(s *summary) (err error) {
+func (t *top) print(s *summary) {
 	const format = "%*v %7s %7s %7s %7s %7s  "
 	rows, width := t.called(), len("CALLS")
 	for _, g := range rows {
@@ -114,18 +114,18 @@ func (t *top) print(s *summary) (err error) {
 	if len(rows) > 0 && !s.JSON {
 		s.out.Bytes = fmt.Appendf(s.out.Bytes, format+"FUNCTION\n", width, "CALLS", "TOTAL", "SELF", "P50", "P99", "MAX")
 	}
-	for i := 0; i < len(rows) && err == nil; i++ {
-		g, r := rows[i], &rows[i].row
+	for _, g := range rows {
+		r := &g.row
 		if s.JSON {
-			err = s.endRow(s.markCost(appendFiguresJSON(s.beginRow("top", g.Function), r), &r.Returned), &g.heading)
+			s.endRow(s.markCost(appendFiguresJSON(s.beginRow("top", g.Function), r), &r.Returned), &g.heading)
 			continue
 		}
 		returned := r.Returned.Count > 0
 		b := fmt.Appendf(s.out.Bytes, format, width, r.Calls, durationIf(r.Timed, r.Total), durationIf(r.Timed, r.Self),
 			durationIf(returned, r.Percentile(50)), durationIf(returned, r.Percentile(99)), durationIf(returned, r.Percentile(100)))
-		err = s.endLine(s.markCost(appendMarks(g.appendTitle(b), r.Marks()), &r.Returned))
+		s.endLine(s.markCost(appendMarks(g.appendTitle(b), r.Marks()), &r.Returned))
 	}
-	return cmp.Or(err, t.printSamples(s, len(rows) > 0))
+	t.printSamples(s, len(rows) > 0)
 }
 
 // markCost marks a row whose durations are mostly those of its probes.
@@ -139,22 +139,21 @@ func (s *summary) markCost(dst []byte, durations *stats.Quantiles) []byte {
 	return appendMarks(dst, []string{calls.CostMark})
 }
 
-func (t *top) printSamples(s *summary, follows bool) (err error) {
+func (t *top) printSamples(s *summary, follows bool) {
 	_, rows := t.samples.Rows()
 	if len(rows) > 0 && t.rows.isSplit() {
 		s.Note("note: --top does not split samples; --count does")
 	}
 	if s.JSON {
 		for _, r := range rows {
-			err = s.endRow(appendFiguresJSON(s.beginRow("top", r.Function), r), &heading{})
+			s.endRow(appendFiguresJSON(s.beginRow("top", r.Function), r), &heading{})
 		}
-		return err
+		return
 	}
 	if follows && len(rows) > 0 {
 		s.out.Bytes = append(s.out.Bytes, '\n')
 	}
 	s.out.Bytes = appendSampled(s.out.Bytes, rows)
-	return nil
 }
 
 func appendMarks(dst []byte, marks []string) []byte {
@@ -185,7 +184,7 @@ func appendSampled(dst []byte, rows []*stats.Row) []byte {
 			if i > 0 {
 				dst = append(dst, '\n')
 			}
-			dst = fmt.Appendf(dst, "%s: %s", text.Safe(r.Name), plural(total, "sample"))
+			dst = fmt.Appendf(dst, "%s: %s", text.Safe(r.Name), text.Counted(total, "sample"))
 			mean := periods[r.Name] / max(1, total)
 			if slices.ContainsFunc(rows, func(o *stats.Row) bool { return o.Name == r.Name && o.Period != o.Calls*mean }) {
 				dst = fmt.Appendf(dst, ", weighted by their periods, which sum to %d", periods[r.Name])
@@ -200,13 +199,6 @@ func appendSampled(dst []byte, rows []*stats.Row) []byte {
 }
 
 func digits(n uint64) int { return len(strconv.FormatUint(n, 10)) }
-
-func plural(n uint64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.FormatUint(n, 10) + " " + noun
-}
 
 func durationIf(known bool, d time.Duration) string {
 	if !known {

@@ -44,10 +44,8 @@ type Signature struct{ Params, Results []Slot }
 // Machine is everything that depends on the architecture.
 type Machine struct {
 	Arch addr.Arch
-	// ReturnAddress is how many bytes a call pushes. If that is none, it leaves
-	// the address in Link.
+	// ReturnAddress is how many bytes a call pushes.
 	ReturnAddress int64
-	Link          addr.Reg
 	// Args and Results are the integer registers of the C convention.
 	Args, Results []addr.Reg
 	// ResultAddress is where a function is told to put a result that it returns

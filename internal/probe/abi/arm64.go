@@ -23,7 +23,6 @@ func registerRange(first, last addr.Reg) (all []addr.Reg) {
 
 var arm64 = Machine{
 	Arch:          addr.ARM64,
-	Link:          addr.ARM64LR,
 	Args:          arm64Args,
 	Results:       arm64Args[:2],
 	ResultAddress: x8,

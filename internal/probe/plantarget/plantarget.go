@@ -52,7 +52,8 @@ func HostUprobe(shadowStack bool) Uprobe {
 	return u
 }
 
-func (u Uprobe) since(major, minor int) bool {
+// Since reports whether the kernel is known to be of a release, or a later one.
+func (u Uprobe) Since(major, minor int) bool {
 	return slices.Compare(u.Kernel[:], []int{major, minor}) >= 0
 }
 

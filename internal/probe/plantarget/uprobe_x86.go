@@ -24,7 +24,7 @@ func (u Uprobe) amd64(in isa.Inst) (emulates bool, refused string) {
 		// The call overwrites the red zone, and a forked child lacks its trampoline
 		// (commits 554ba38456da and d9a48e77f6fe).
 		refused = "Linux 6.18 to 7.1 turn a probed five-byte nop into a call, which corrupts the stack"
-	case u.since(7, 2) && isOptimizedNop(in):
+	case u.Since(7, 2) && isOptimizedNop(in):
 		return true, ""
 	case direct && e.Has(0x66):
 		refused = "the kernel cannot probe a jump or call with an operand-size prefix"
@@ -56,7 +56,7 @@ func isOptimizedNop(in isa.Inst) bool {
 
 // mayCallAtShortNop is true also if the kernel's version is not known.
 func (u Uprobe) mayCallAtShortNop() bool {
-	return !u.since(7, 2) && (u.since(6, 18) || u.Kernel[0] == 0)
+	return !u.Since(7, 2) && (u.Since(6, 18) || u.Kernel[0] == 0)
 }
 
 // isPrivileged reports whether the kernel refuses a one-byte opcode: port input
