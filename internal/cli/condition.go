@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/view"
@@ -103,10 +104,7 @@ func (c *storedCondition) value(x *spec.Expr, e *event.Event) value.Value {
 	case slices.Contains([]string{"false", "NULL", "nullptr", "nil"}, text):
 		return value.Value{Kind: value.Bool}
 	}
-	if c.values[text] == nil {
-		c.values[text] = view.NewPicker(text)
-	}
-	return c.values[text].Pick(e)
+	return grow.Entry(&c.values, text, func() *view.Picker { return view.NewPicker(text) }).Pick(e)
 }
 
 // arithmetic computes only what comes out the same whatever the widths and signs

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -36,7 +37,7 @@ func (r *reportViewFlags) pageWriter(env *env, info *event.Info, tables event.Wr
 	}
 	w.page = page.New(out.File, info, page.Options{
 		Slower: r.Slower, From: r.From.first, Selection: r.describeSelection(), Grids: grids,
-		Mappings: func() []page.Mapping { return w.mappings(env, r.PID) },
+		Mappings: func() []event.MappingSpan { return w.mappings(env, r.PID) },
 	})
 	return w, nil
 }
@@ -59,18 +60,12 @@ func (w *pageWriter) Close() (err error) {
 }
 
 // mappings returns the code that these processes, or else all, have had mapped.
-func (w *pageWriter) mappings(env *env, pids []int32) []page.Mapping {
+func (w *pageWriter) mappings(env *env, pids []int32) []event.MappingSpan {
 	spans, err := w.history.Spans(addrspace.Query{PIDs: pids, Code: true})
 	if err != nil {
 		env.note(fmt.Sprintf("note: the page has no mappings, because %v; select processes with --pid", err))
 	}
-	var found []page.Mapping
-	for i := range spans {
-		if s := &spans[i]; s.PID > 0 {
-			found = append(found, page.Mapping{PID: s.PID, Mapping: s.Mapping, From: s.From, To: s.To, Ended: s.Ended})
-		}
-	}
-	return found
+	return slices.DeleteFunc(spans, func(s event.MappingSpan) bool { return s.PID <= 0 })
 }
 
 // describeSelection repeats the flags that leave events out.

@@ -81,7 +81,7 @@ func (c *mapsCmd) ofFile(env *env) error {
 			}
 		}
 		if s.Type == elf.PT_LOAD && (c.Data || addrspace.HoldsCode(&m)) {
-			out.Print(&maps.Row{Mapping: m})
+			out.Print(&event.MappingSpan{Mapping: m})
 		}
 	}
 	return out.Close()
@@ -109,7 +109,7 @@ func (c *mapsCmd) ofProcesses(env *env) (err error) {
 			return errors.Join(err, out.Close())
 		}
 		for i := range mappings {
-			out.Print(&maps.Row{PID: pid, Mapping: mappings[i]})
+			out.Print(&event.MappingSpan{PID: pid, Mapping: mappings[i]})
 		}
 	}
 	err = out.Close()
@@ -153,7 +153,7 @@ func (c *mapsCmd) ofTrace(env *env) error {
 	}
 	out := maps.NewPrinter(env.stdout, maps.OfTrace, c.JSON)
 	for i := range spans {
-		out.Print((*maps.Row)(&spans[i]))
+		out.Print(&spans[i])
 	}
 	err = out.Close()
 	switch {
@@ -161,7 +161,7 @@ func (c *mapsCmd) ofTrace(env *env) error {
 		env.note("note: " + trace.file.Name + " has no mappings")
 	case len(spans) == 0 && c.At.last != nil:
 		env.note("note: nothing was mapped at that time; without --at, the whole history is listed")
-	case c.Data && !slices.ContainsFunc(spans, func(s addrspace.Span) bool { return !addrspace.HoldsCode(&s.Mapping) }):
+	case c.Data && !slices.ContainsFunc(spans, func(s event.MappingSpan) bool { return !addrspace.HoldsCode(&s.Mapping) }):
 		env.note("note: only mappings of code were recorded, so --data adds none")
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/module"
@@ -118,8 +119,7 @@ type framePrinter struct {
 
 func (p *framePrinter) fail(err error) {
 	const maxNotes = 10
-	if len(p.failures) < maxNotes && !p.failures[err.Error()] {
-		p.failures[err.Error()] = true
+	if len(p.failures) < maxNotes && grow.Add(&p.failures, err.Error()) {
 		p.env.note(err.Error())
 	}
 }

@@ -57,11 +57,11 @@ func printNotes(env *env, r *symbolicate.Resolver) {
 }
 
 // appendMappingOf appends the row that holds an address to the address's answer.
-func appendMappingOf(dst []byte, a uint64, row *maps.Row, origin maps.Origin, json bool) []byte {
+func appendMappingOf(dst []byte, a uint64, row *event.MappingSpan, origin maps.Origin, json bool) []byte {
 	m := &row.Mapping
 	switch {
 	case json:
-		return row.AppendJSON(append(dst, `,"mapping":`...), origin)
+		return maps.AppendJSON(append(dst, `,"mapping":`...), row, origin)
 	case m.Path == "":
 		return dst
 	case m.WholeObject:
@@ -111,7 +111,7 @@ func (p *runningProcess) frames(a uint64) ([]module.Frame, error) {
 
 func (p *runningProcess) appendMapping(dst []byte, a uint64, json bool) []byte {
 	if m := p.layout.At(addr.Runtime(a)); m != nil {
-		return appendMappingOf(dst, a, &maps.Row{PID: p.pid, Mapping: *m}, maps.OfProcess, json)
+		return appendMappingOf(dst, a, &event.MappingSpan{PID: p.pid, Mapping: *m}, maps.OfProcess, json)
 	}
 	return dst
 }
@@ -128,7 +128,7 @@ type recordedProcess struct {
 	pid     int32
 	at      seconds
 	history addrspace.History
-	spans   []addrspace.Span // of the process, if no time was given
+	spans   []event.MappingSpan // of the process, if no time was given
 	stored  symbolicate.Stored
 	names   *symbolicate.Resolver
 }
@@ -167,14 +167,14 @@ func (p *recordedProcess) timeOf(a addr.Runtime) (event.Time, error) {
 		}
 		return *p.at.last, nil
 	}
-	var found *addrspace.Span
+	var found *event.MappingSpan
 	for i := range p.spans {
 		switch s := &p.spans[i]; {
-		case a < s.Mapping.Start || a >= s.Mapping.End || s.Ended && s.From == s.To:
+		case a < s.Start || a >= s.End || s.Ended && s.From == s.To:
 		case found == nil:
 			found = s
 		case !sameContent(&found.Mapping, &s.Mapping):
-			return 0, fmt.Errorf("%#x was in %s and later in %s; choose a time with --at", uint64(a), found.Mapping.Path, s.Mapping.Path)
+			return 0, fmt.Errorf("%#x was in %s and later in %s; choose a time with --at", uint64(a), found.Mapping.Path, s.Path)
 		}
 	}
 	if found == nil {
@@ -210,7 +210,7 @@ func (p *recordedProcess) frames(address uint64) ([]module.Frame, error) {
 func (p *recordedProcess) appendMapping(dst []byte, a uint64, json bool) []byte {
 	if t, err := p.timeOf(addr.Runtime(a)); err == nil {
 		if span, ok := p.history.At(p.pid, t, addr.Runtime(a)); ok {
-			return appendMappingOf(dst, a, (*maps.Row)(&span), maps.OfTrace, json)
+			return appendMappingOf(dst, a, &span, maps.OfTrace, json)
 		}
 	}
 	return dst

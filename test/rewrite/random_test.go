@@ -43,13 +43,13 @@ func tryRandomProgram(t *testing.T, m machine, seed uint64) {
 
 	share := []float64{0.05, 0.3, 1, 0.15}[seed%4]
 	var sites []patch.Site
-	var wanted []patch.Function
+	var wanted []addr.Linked
 	for _, n := range random.Perm(len(p.insts)) {
 		if random.Float64() < share {
 			sites = append(sites, patch.Site{At: at(n), Cookie: uint32(n)})
 		}
 		if p.insts[n].starts != "" && random.IntN(3) > 0 {
-			wanted = append(wanted, patch.Function{Entry: at(n)})
+			wanted = append(wanted, at(n))
 		}
 	}
 	layout := f.Calls(wanted, nil, sites)
@@ -61,7 +61,7 @@ func tryRandomProgram(t *testing.T, m machine, seed uint64) {
 		placed[s] = true
 	}
 	for _, fn := range wanted {
-		placed[patch.Site{At: fn.Entry, Hook: patch.Enter}] = true
+		placed[patch.Site{At: fn, Hook: patch.Enter}] = true
 	}
 	for _, r := range layout.Refused {
 		delete(placed, r.Site)

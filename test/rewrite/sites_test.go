@@ -25,10 +25,10 @@ func (f *target) eachFunc(visit func(*flow.Code, *flow.Func)) {
 }
 
 // functions returns all that are entered by a call.
-func (f *target) functions() (all []patch.Function) {
+func (f *target) functions() (all []addr.Linked) {
 	f.eachFunc(func(code *flow.Code, fn *flow.Func) {
 		if size, known := code.FrameSize(fn.Start); !known || size == code.Set.EntryFrameSize() {
-			all = append(all, patch.Function{Entry: fn.Start})
+			all = append(all, fn.Start)
 		}
 	})
 	return all

@@ -29,6 +29,7 @@ main: ret
 }
 
 func TestForgedFilesUnderCaps(t *testing.T) {
+	testprog.Long(t)
 	const plain = ".text\n.globl main\nmain: ret\n"
 	doubling := "_Z1fI1AIiiE"
 	for _, last := range "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ" { // Each argument holds the one before it twice.

@@ -15,6 +15,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/capture/procwatch"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -154,11 +155,7 @@ func (a *Armer) ArmPlan(pid int32, o *proc.Object, own *plan.Plan) error {
 	if err != nil || a.stopped {
 		return err
 	}
-	p := a.processes[pid]
-	if p == nil {
-		p = &process{pid: pid, code: map[string]event.Mapping{}}
-		a.processes[pid] = p
-	}
+	p := grow.Entry(&a.processes, pid, func() *process { return &process{pid: pid, code: map[string]event.Mapping{}} })
 	a.starting, a.failure = true, nil
 	u := a.unitFor(unitKey{f, fmt.Sprintf("%p", own)}, func(u *unit) error { u.plan = own.WithoutRoles(); return nil })
 	p.detach(func(l *link) bool { return l.file == f && l.plan != nil && l.unit != u })

@@ -11,6 +11,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -60,8 +61,7 @@ func (a *Armer) dropSemaphores(p *process) {
 		maps, _ := a.mappingsOf(p, l.file)
 		counts, seen := map[addr.Offset]int{}, map[addr.Offset]bool{}
 		for i := range l.plan.Hits {
-			if h := &l.plan.Hits[i]; plantarget.AmbiguousSemaphore(l.file.Module.ELF(), h.Semaphore) && !seen[h.At] {
-				seen[h.At] = true
+			if h := &l.plan.Hits[i]; plantarget.AmbiguousSemaphore(l.file.Module.ELF(), h.Semaphore) && grow.Add(&seen, h.At) {
 				counts[h.Semaphore] += len(copiesOf(h.At, maps, false))
 			}
 		}

@@ -3,8 +3,9 @@ package doctor
 import (
 	"strings"
 
-	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/capture/proc"
 )
 
 type capability struct {

@@ -10,6 +10,7 @@ import (
 )
 
 func TestEmbeddedBuildsComeFromTheSource(t *testing.T) {
+	testprog.Long(t)
 	for _, tool := range []string{"clang-19", "ld.lld-19", "llvm-objcopy-19"} {
 		testprog.Need(t, tool)
 	}

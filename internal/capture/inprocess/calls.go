@@ -34,7 +34,7 @@ func nameAt(m *module.Module, at addr.Linked) string {
 
 // functions returns those of a file whose calls are recorded, and how many it has.
 // The C library's code for starting a program has symbols without sizes.
-func (r *Request) functions(m *module.Module) (wanted []patch.Function, all int) {
+func (r *Request) functions(m *module.Module) (wanted []addr.Linked, all int) {
 	var starts []addr.Linked
 	for _, s := range m.Symbols() {
 		if _, isGo := m.GoFunc(s.Addr); s.IsFunc() && s.Size > 0 && s.Addr != m.ELF().Entry && !isGo && !strings.Contains(s.Name, ".cold") {
@@ -43,12 +43,7 @@ func (r *Request) functions(m *module.Module) (wanted []patch.Function, all int)
 	}
 	slices.Sort(starts)
 	starts = slices.Compact(starts)
-	for _, start := range starts {
-		if !r.filters() || r.wants(nameAt(m, start)) {
-			wanted = append(wanted, patch.Function{Entry: start})
-		}
-	}
-	return wanted, len(starts)
+	return slices.DeleteFunc(starts, func(start addr.Linked) bool { return r.filters() && !r.wants(nameAt(m, start)) }), len(starts)
 }
 
 // verdicts returns a table for layout.Object, and whether it has any function

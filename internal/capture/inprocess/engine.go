@@ -99,7 +99,7 @@ func Open(o Options) (*Engine, error) {
 	e := &Engine{
 		Reader:  stream.New(im.shared, im.settings, stream.Options{Epoch: o.Epoch, Stacks: o.Stacks, Batches: o.Batches, Loader: o.Loader}),
 		options: o, image: im, self: newSelf(),
-		units: map[unitKey]*unit{}, resolvers: map[uint32]*resolver{}, implemented: map[armedImplementation]bool{}, predicted: map[string][]proc.Object{},
+		units: map[unitKey]*unit{}, resolvers: map[uint32]*resolver{}, implemented: map[armedImplementation]bool{},
 		copies: map[*stream.Object]string{}, starting: map[*stream.Life][]*stream.Object{}, loading: map[uint32]*loading{}, unraised: map[semaphores]*loading{},
 	}
 	if o.Needs != nil {

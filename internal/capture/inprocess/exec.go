@@ -16,6 +16,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // execution is a thread that sonde has seized for its exec.
@@ -222,11 +223,9 @@ func (e *Engine) withLibraries(objects []proc.Object) []proc.Object {
 	if len(pl.Probes) == 0 || main.Root != "" {
 		return objects
 	}
-	libraries, ok := e.predicted[main.Handle]
-	if !ok {
+	libraries := grow.Entry(&e.predicted, main.Handle, func() []proc.Object {
 		image, _ := pl.Predict(main.Path, main.Path) // The loader will say what is wrong.
-		libraries = slices.DeleteFunc(image.Objects, func(o proc.Object) bool { return o.Main || o.Loader })
-		e.predicted[main.Handle] = libraries
-	}
+		return slices.DeleteFunc(image.Objects, func(o proc.Object) bool { return o.Main || o.Loader })
+	})
 	return slices.Insert(objects, len(objects)-1, libraries...)
 }

@@ -77,23 +77,21 @@ func (e *Engine) handOver(u *unit, refusals []refusal) (rest []refusal) {
 			}
 		}
 	}
-	return slices.DeleteFunc(refusals, func(r refusal) bool {
-		is := func(s *plan.Start) bool { return s.Probe == r.start.Probe && s.Origin == r.start.Origin }
-		return slices.ContainsFunc(u.kernel.Hits, func(h plan.Hit) bool { return is(&h.Start) }) ||
-			slices.ContainsFunc(u.kernel.Calls, func(c plan.Call) bool { return is(&c.Start) })
-	})
+	taken := u.kernel.Starts()
+	return slices.DeleteFunc(refusals, func(r refusal) bool { return hasStart(taken, r.start.Probe, r.start.Origin) })
 }
 
 // addToKernel takes the hits and calls of a plan, with the reasons for their origins.
 func (u *unit) addToKernel(p *plan.Plan, reasons map[addr.Linked]string) {
-	for _, h := range p.Hits {
-		h.Cost.Why = noJump + reasons[h.Origin]
-		u.kernel.Hits = append(u.kernel.Hits, h)
+	added := &plan.Plan{Hits: slices.Clone(p.Hits), Calls: slices.Clone(p.Calls)}
+	for _, s := range added.Starts() {
+		s.Cost.Why = noJump + reasons[s.Origin]
 	}
-	for _, c := range p.Calls {
-		c.Cost.Why = noJump + reasons[c.Origin]
-		u.kernel.Calls = append(u.kernel.Calls, c)
-	}
+	u.kernel.Add(added)
+}
+
+func hasStart(starts []*plan.Start, probe int, origin addr.Linked) bool {
+	return slices.ContainsFunc(starts, func(s *plan.Start) bool { return s.Probe == probe && s.Origin == origin })
 }
 
 // kept returns the code that must not change: what has kernel probes, and what the program checks.

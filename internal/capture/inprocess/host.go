@@ -13,19 +13,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/loader"
+	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
 
 // self is what decides whether a process can open sonde's descriptors through /proc.
 type self struct {
-	status, namespaces string
-	pid                string // as /proc shows it; empty if sonde's folder is closed to others
+	status     []byte
+	namespaces string
+	pid        string // as /proc shows it; empty if sonde's folder is closed to others
 }
 
 func newSelf() self {
 	status, _ := os.ReadFile("/proc/self/status") // Without it, no process is like sonde.
-	s := self{status: string(status), namespaces: namespacesOf("/proc/self")}
+	s := self{status: status, namespaces: namespacesOf("/proc/self")}
 	if dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0); dumpable == 1 {
 		s.pid, _ = os.Readlink("/proc/self")
 	}
@@ -38,19 +40,12 @@ func namespacesOf(folder string) string {
 	return mounts + users
 }
 
-func field(status, name string) string {
-	_, rest, _ := strings.Cut(status, "\n"+name+":")
-	line, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(line)
-}
-
 func (s *self) isNested(status []byte) bool {
-	return strings.Count(field(string(status), "NSpid"), "\t") != strings.Count(field(s.status, "NSpid"), "\t")
+	return strings.Count(proc.Field(status, "NSpid"), "\t") != strings.Count(proc.Field(s.status, "NSpid"), "\t")
 }
 
 func (s *self) isOpenTo(folder string, status []byte) bool {
-	other := string(status)
-	differs := func(name string) bool { return field(other, name) != field(s.status, name) }
+	differs := func(name string) bool { return proc.Field(status, name) != proc.Field(s.status, name) }
 	return s.pid != "" && !slices.ContainsFunc([]string{"Uid", "Gid", "CapPrm", "CapEff", "NoNewPrivs"}, differs) &&
 		!s.isNested(status) && namespacesOf(folder) == s.namespaces
 }
@@ -117,7 +112,7 @@ func CheckHost() error {
 	if !canWriteCode() {
 		return &Unsuited{"the kernel does not let sonde write to a program's code", "boot with proc_mem.force_override=always; " + useKernel}
 	}
-	if status, _ := os.ReadFile("/proc/self/status"); field(string(status), "Seccomp") == "2" {
+	if status, _ := os.ReadFile("/proc/self/status"); proc.Field(status, "Seccomp") == "2" {
 		if call := forbiddenCall(); call != "" {
 			return &Unsuited{"sonde runs under a seccomp filter that forbids " + call, "allow that system call in the container's or the service's profile; " + useKernel}
 		}

@@ -69,7 +69,7 @@ func (e *Engine) describe(life *stream.Life, m *layout.Message) (*stream.Object,
 	return o, nil
 }
 
-func roundUp(n uint64) uint64 { return (n + uint64(pageSize) - 1) &^ (uint64(pageSize) - 1) }
+func roundUp(n uint64) uint64 { return addr.AlignUp(n, uint64(pageSize)) }
 
 // locate finds the segment that an object is a mapping of, and reports whether there is one.
 func (l *loading) locate(bin *elffile.File) bool {

@@ -8,6 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/loader"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
@@ -86,10 +87,8 @@ func dropValues(c *plan.Call) {
 func (x *ownSchemas) add(schema *event.Schema, kind event.Kind, maxDepth int) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.kinds == nil {
-		x.kinds, x.depths = map[*event.Schema]event.Kind{}, map[[2]uint64]int{}
-	}
-	x.kinds[schema], x.maxDepth = kind, maxDepth
+	grow.Put(&x.kinds, schema, kind)
+	x.maxDepth = maxDepth
 	x.used.Store(true)
 }
 
@@ -123,8 +122,7 @@ func (x *ownSchemas) depthOf(e *event.Event) int {
 	depth := x.depths[task]
 	switch {
 	case e.Kind == event.Call:
-		depth++
-		x.depths[task] = depth
+		depth = grow.Put(&x.depths, task, depth+1)
 	case depth > 1:
 		x.depths[task]--
 	default:

@@ -9,6 +9,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/engine"
 	"github.com/sonde-trace/sonde/internal/capture/inprocess/layout"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 )
 
@@ -54,8 +55,7 @@ func (im *image) install(code *lower.Code, firstSource int) (*program, error) {
 			if lower.StepKind(le.Uint16(step)) == lower.StepSelect {
 				cells[le.Uint32(step[lower.AtC:])] = true
 			}
-			if !moved[at] {
-				moved[at] = true
+			if grow.Add(&moved, at) {
 				move(im.tables()[base+at:][:lower.StepSize], base, firstSource)
 			}
 		}

@@ -214,9 +214,7 @@ func (e *Engine) resolved(cookie uint32, pc, chosen uint64) {
 	}
 	entry := addr.Linked(chosen-pc) + r.at
 	key := armedImplementation{r.unit, r.indirect.Probe, entry}
-	is := func(s *plan.Start) bool { return s.Probe == key.probe && s.Origin == entry }
-	if e.implemented[key] || slices.ContainsFunc(r.unit.plan.Hits, func(h plan.Hit) bool { return is(&h.Start) }) ||
-		slices.ContainsFunc(r.unit.plan.Calls, func(c plan.Call) bool { return is(&c.Start) }) {
+	if e.implemented[key] || hasStart(r.unit.plan.Starts(), key.probe, entry) {
 		return // A glob has matched it under another name.
 	}
 	i := slices.IndexFunc(r.parts, func(p *part) bool { return p.entry == entry })
@@ -241,7 +239,7 @@ type armedImplementation struct {
 
 // callsOf returns what --calls needs in a file: the calls of its own hooks if it
 // has those, and else its functions if they are meant.
-func (e *Engine) callsOf(u *unit, f *patch.File, meant bool) (wanted []patch.Function, sites []patch.Site, err error) {
+func (e *Engine) callsOf(u *unit, f *patch.File, meant bool) (wanted []addr.Linked, sites []patch.Site, err error) {
 	o, m := &e.options, u.file.Module
 	if !o.Calls {
 		return nil, nil, nil

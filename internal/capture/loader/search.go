@@ -6,6 +6,7 @@
 package loader
 
 import (
+	"cmp"
 	"debug/elf"
 	"os"
 	"path/filepath"
@@ -200,9 +201,7 @@ func (s *search) expand(paths []string, by *object) []string {
 func under(folders, subfolders []string, name string) []string {
 	var paths []string
 	for _, folder := range folders {
-		if folder == "" {
-			folder = "."
-		}
+		folder = cmp.Or(folder, ".")
 		for _, sub := range subfolders {
 			paths = append(paths, folder+"/"+sub+name)
 		}

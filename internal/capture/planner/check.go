@@ -11,6 +11,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/loader"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/locate"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
@@ -66,8 +67,7 @@ func (pl *Planner) Everything(running bool) (Image, error) {
 	var image Image
 	seen := map[string]bool{}
 	add := func(o proc.Object) {
-		if !seen[o.Handle] {
-			seen[o.Handle] = true
+		if grow.Add(&seen, o.Handle) {
 			image.Objects = append(image.Objects, proc.Object{Mapping: o.Mapping})
 		}
 	}

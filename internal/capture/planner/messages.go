@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/capture/proc"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
 	"github.com/sonde-trace/sonde/internal/probe/resolve"
@@ -17,11 +18,7 @@ import (
 // Say passes a message on, unless it has been said before.
 func (pl *Planner) Say(message string) {
 	const maxMessages = 1000
-	if pl.said == nil {
-		pl.said = map[string]bool{}
-	}
-	if !pl.said[message] && len(pl.said) < maxMessages {
-		pl.said[message] = true
+	if len(pl.said) < maxMessages && grow.Add(&pl.said, message) {
 		if pl.Note(message); len(pl.said) == maxMessages {
 			pl.Note("warning: there are more notes and warnings like these, which are left out")
 		}
@@ -80,11 +77,8 @@ func (pl *Planner) NoteReplaced(pid int32, choices []Choice, objects []proc.Obje
 
 // MarkArmed records that probes have been armed in some process.
 func (pl *Planner) MarkArmed(probes []int) {
-	if pl.armed == nil {
-		pl.armed = map[int]bool{}
-	}
 	for _, probe := range probes {
-		pl.armed[probe] = true
+		grow.Add(&pl.armed, probe)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/loader"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 	"github.com/sonde-trace/sonde/internal/probe/plantarget"
@@ -94,11 +95,7 @@ func (pl *Planner) Open(o *proc.Object) (*File, error) {
 		return nil, err
 	}
 	f := &File{Object: *o, Module: m, resolver: resolve.New(m), soname: m.ELF().Dynamic().SOName, plans: map[int]planned{}}
-	if pl.files == nil {
-		pl.files = map[string]*File{}
-	}
-	pl.files[o.Handle] = f
-	return f, nil
+	return grow.Put(&pl.files, o.Handle, f), nil
 }
 
 func (pl *Planner) plan(f *File, probe int) (*plan.Plan, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
 
@@ -59,7 +60,7 @@ func (f *Files) headOf(of *file, m *event.Mapping) head {
 	h, ok := of.heads[m.Offset]
 	if !ok {
 		h = readHead(of.handle, m)
-		put(&of.heads, m.Offset, h)
+		grow.Put(&of.heads, m.Offset, h)
 	}
 	return h
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
 
@@ -127,7 +128,7 @@ func (f *Files) keep(pathFD int, name string) (*file, error) {
 	}
 	f.fds = append(f.fds, fd)
 	f.findAlias(found)
-	put(&f.byStat, id, found)
+	grow.Put(&f.byStat, id, found)
 	return found, nil
 }
 
@@ -173,13 +174,6 @@ func readBuildID(handle, name string) (addr.BuildID, error) {
 
 func handleOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-func put[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[key] = value
-}
-
 // root returns the handle of a thread's root folder, or "" if it is sonde's own
 // or cannot be opened.
 func (f *Files) root(thread *os.File) string {
@@ -197,7 +191,7 @@ func (f *Files) root(thread *os.File) string {
 		return ""
 	}
 	f.fds = append(f.fds, fd)
-	put(&f.roots, id, handleOf(fd))
+	grow.Put(&f.roots, id, handleOf(fd))
 	return handleOf(fd)
 }
 
@@ -241,7 +235,7 @@ func (f *Files) vdso(thread *os.File, m *event.Mapping) *file {
 		return nil
 	}
 	found, _ := f.keep(fd, m.Path)
-	put(&f.vdsos, string(image), found)
+	grow.Put(&f.vdsos, string(image), found)
 	return found
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // VDSO is the Path of the code that the kernel maps into every process.
@@ -69,7 +70,7 @@ func (v *view) identify(m *event.Mapping) {
 			if found == nil && v.failure != nil && m.Perms&event.Executable != 0 {
 				v.files.warn(m.Path, v.failure)
 			}
-			put(&v.seen, id, found)
+			grow.Put(&v.seen, id, found)
 		}
 	}
 	if found != nil {
@@ -134,7 +135,7 @@ func (v *view) find(id mappingID, m *event.Mapping) *file {
 	if f.byStat[id.fileID] == found {
 		id = mappingID{fileID: id.fileID}
 	}
-	put(&f.byMapping, id, found)
+	grow.Put(&f.byMapping, id, found)
 	return found
 }
 

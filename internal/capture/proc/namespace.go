@@ -15,7 +15,7 @@ import (
 // the names in /proc are not the IDs that system calls take.
 var depth = sync.OnceValue(func() int {
 	status, _ := os.ReadFile("/proc/self/status")
-	return max(0, len(strings.Fields(field(status, "NSpid")))-1)
+	return max(0, len(strings.Fields(Field(status, "NSpid")))-1)
 })
 
 // openFolder opens the folder in /proc of a process or thread.
@@ -35,7 +35,7 @@ func openFolder(pid int32) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.Open("/proc/" + field(info, "Pid"))
+	return os.Open("/proc/" + Field(info, "Pid"))
 }
 
 // ownID turns an ID as /proc shows it into sonde's ID for that thread. It
@@ -49,8 +49,8 @@ func ownID(name string) int32 {
 		return int32(id)
 	}
 	status, _ := os.ReadFile("/proc/" + name + "/status")
-	ids := strings.Fields(field(status, "NStgid"))
-	tids := strings.Fields(field(status, "NSpid"))
+	ids := strings.Fields(Field(status, "NStgid"))
+	tids := strings.Fields(Field(status, "NSpid"))
 	if min(len(ids), len(tids)) <= depth() {
 		return 0
 	}

@@ -137,7 +137,7 @@ func (p *Process) OutlivesMainThread() bool {
 	killed := true
 	_ = p.withLiveThread(func(thread *os.File) error { // With none, killed stays true.
 		status, err := readAt(thread, "status")
-		pending, _ := strconv.ParseUint(field(status, "SigPnd"), 16, 64)
+		pending, _ := strconv.ParseUint(Field(status, "SigPnd"), 16, 64)
 		killed = err != nil || Signals(pending).Has(unix.SIGKILL) || threadFlags(thread)&(pfExiting|pfSignaled) != 0
 		return nil
 	})
@@ -247,14 +247,14 @@ func (p *Process) Status() (Status, error) {
 		return Status{}, p.explain(err)
 	}
 	signals := func(key string) Signals {
-		set, _ := strconv.ParseUint(field(content, key), 16, 64)
+		set, _ := strconv.ParseUint(Field(content, key), 16, 64)
 		return Signals(set)
 	}
 	return Status{
-		Parent: ownID(field(content, "PPid")), Stopped: strings.HasPrefix(field(content, "State"), "T"),
+		Parent: ownID(Field(content, "PPid")), Stopped: strings.HasPrefix(Field(content, "State"), "T"),
 		Pending: signals("ShdPnd"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
-		ShadowStack: strings.Contains(field(content, "x86_Thread_features"), "shstk"),
-		process:     ownID(field(content, "Tgid")),
+		ShadowStack: strings.Contains(Field(content, "x86_Thread_features"), "shstk"),
+		process:     ownID(Field(content, "Tgid")),
 	}, nil
 }
 
@@ -276,9 +276,8 @@ func HasCapability(c int) bool {
 	return sets[c/32].Effective&(1<<(c%32)) != 0 || (c == unix.CAP_BPF || c == unix.CAP_PERFMON) && HasCapability(unix.CAP_SYS_ADMIN)
 }
 
-// field returns what follows "key:" on a line, other than the first, of a
-// status or fdinfo file.
-func field(content []byte, key string) string {
+// Field returns the value of a key in a status or fdinfo file.
+func Field(content []byte, key string) string {
 	_, rest, _ := bytes.Cut(content, []byte("\n"+key+":"))
 	line, _, _ := bytes.Cut(rest, []byte("\n"))
 	return string(bytes.TrimSpace(line))

@@ -41,7 +41,7 @@ func ThreadMemory(pid, tid int32) (*os.File, error) {
 func FindInner(pid, tid int32, yield func(pid, tid int32) bool) {
 	is := func(folder string, id int32) bool {
 		status, _ := os.ReadFile(folder + "/status")
-		ids := strings.Fields(field(status, "NSpid"))
+		ids := strings.Fields(Field(status, "NSpid"))
 		return len(ids) > 0 && ids[len(ids)-1] == strconv.Itoa(int(id))
 	}
 	entries, _ := os.ReadDir("/proc") // Without it there is none.

@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
 	"github.com/sonde-trace/sonde/internal/object/isa"
@@ -45,7 +46,7 @@ type definer struct {
 // the same arguments get events of their own, NAME_1 and so on. If the module
 // does not have the location, the error is [resolve.ErrNotFound].
 func Define(r *Request, m *module.Module, o Options) ([]Event, error) {
-	d := &definer{Request: r, Options: o, module: m, noted: map[string]bool{}}
+	d := &definer{Request: r, Options: o, module: m}
 	var err error
 	if d.path, err = kernelPath(m.Path()); err != nil {
 		return nil, err
@@ -108,8 +109,7 @@ func (d *definer) takesKernelReturn(places []locspec.Place) bool {
 }
 
 func (d *definer) note(text string) {
-	if !d.noted[text] {
-		d.noted[text] = true
+	if grow.Add(&d.noted, text) {
 		d.Note(text)
 	}
 }

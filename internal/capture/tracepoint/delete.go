@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // Deleting an event of several sites while it is in use corrupts the kernel's memory
@@ -63,8 +65,7 @@ func (g *Group) sweep() (left bool) {
 	for line := range strings.Lines(string(text)) {
 		head, _, _ := strings.Cut(line, " ")
 		_, name, _ := strings.Cut(head, ":")
-		if own := strings.HasPrefix(name, g.name+"/"); !tried[name] && (own || alone && IsTransient(name)) {
-			tried[name] = true
+		if own := strings.HasPrefix(name, g.name+"/"); (own || alone && IsTransient(name)) && grow.Add(&tried, name) {
 			left = !g.deleteIfIdle(name) && own || left
 		}
 	}

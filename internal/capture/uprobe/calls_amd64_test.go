@@ -57,7 +57,7 @@ func TestReturnFilters(t *testing.T) {
 	call := f.call("f")
 	call.Filter = plan.Not{A: equals(arg1, 3)}
 	slow := plan.NonZero{X: plan.Binary(plan.OpLeU, plan.Const(3e8), &plan.Expr{Op: plan.OpDuration})}
-	call.Exits[0].Filter = plan.Or{A: plan.Or{A: plan.Earlier{A: plan.Equal{String: text(arg2, 0), Text: "a"}}, B: equals(result, 40)}, B: slow}
+	call.Exits[0].Filter = plan.Or{A: plan.Or{A: plan.Earlier{A: plan.Compare{String: text(arg2, 0), Text: "a"}}, B: equals(result, 40)}, B: slow}
 	events, e := f.trace(Options{}, returns(call))
 	expect(t, events, "return f 1 10", "return f 4 40", "return f 6 60")
 	if len(events) != 3 || events[0].Flags != 0 || e.Counters() != (engine.Counters{Unknown: 1}) || e.decoder.OpenCalls() != 0 {

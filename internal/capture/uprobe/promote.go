@@ -1,5 +1,7 @@
 package uprobe
 
+import "github.com/sonde-trace/sonde/internal/core/grow"
+
 // At each hit of an inherited probe, the kernel looks for the process in a list
 // of all threads that have it, newest first. An old process would pay more with each
 // child. So one that forks, or hits often, is given a new event at the front.
@@ -27,11 +29,7 @@ func (e *Engine) promote(pid int) {
 		if in == nil || len(in.placements) <= promoteAfter || len(in.placements[pid]) == 0 || !in.defined.Load() {
 			continue
 		}
-		last := in.promotions[pid]
-		if last == nil {
-			last = new(promotion)
-			in.promotions[pid] = last
-		}
+		last := grow.Entry(&in.promotions, pid, func() *promotion { return new(promotion) })
 		if last.pending || forks-last.forks < promoteAfter {
 			continue
 		}

@@ -213,9 +213,9 @@ func (g *generator) cond(depth int) plan.Cond {
 	case 0:
 		return plan.NonZero{X: g.expr(2)}
 	case 1:
-		return plan.Equal{String: g.text(0), Text: g.word("ab")}
+		return plan.Compare{String: g.text(0), Text: g.word("ab")}
 	case 2:
-		return plan.Less{String: g.text(0), Text: g.word("ab\xe9")}
+		return plan.Compare{Less: true, String: g.text(0), Text: g.word("ab\xe9")}
 	case 3, 4:
 		return plan.Glob{String: g.text(0), Pattern: g.word("ab?**")}
 	case 5:

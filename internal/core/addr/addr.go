@@ -31,6 +31,11 @@ func Covers(ranges []Range, a Linked) bool {
 	return slices.ContainsFunc(ranges, func(r Range) bool { return r.Contains(a) })
 }
 
+// AlignUp rounds n up to a multiple of alignment.
+func AlignUp[T ~int64 | ~uint64](n, alignment T) T {
+	return (n + alignment - 1) / alignment * alignment
+}
+
 // BuildID holds the raw bytes of a GNU build ID, of any length. It is empty
 // for a file that has none.
 type BuildID string

@@ -52,3 +52,16 @@ func (p Perms) String() string {
 	}
 	return string(letters)
 }
+
+// MappingSpan is a range of addresses over the time that it had one meaning. A mapping
+// whose parts ended at different times has a span for each part.
+type MappingSpan struct {
+	PID     int32
+	Mapping // trimmed to the part
+	From    Time
+	To      Time // the first moment without it, if Ended
+	Ended   bool
+}
+
+// KernelPID owns the mappings of the kernel and its modules.
+const KernelPID = -1

@@ -1,4 +1,4 @@
-// Package grow extends slices.
+// Package grow extends slices, and maps that may be nil.
 package grow
 
 import "slices"
@@ -18,4 +18,24 @@ func Double[S ~[]E, E any](s S, n int) S {
 		return slices.Grow(s, len(s)+n)
 	}
 	return s
+}
+
+// Put sets an entry of a map, and returns the value.
+func Put[K comparable, V any](m *map[K]V, key K, v V) V {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = v
+	return v
+}
+
+// Add puts a key into a set, and reports whether it is new there.
+func Add[K comparable](set *map[K]bool, key K) bool { return !(*set)[key] && Put(set, key, true) }
+
+// Entry returns an entry of a map, which it makes if there is none.
+func Entry[K comparable, V any](m *map[K]V, key K, create func() V) V {
+	if v, ok := (*m)[key]; ok {
+		return v
+	}
+	return Put(m, key, create())
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -28,11 +29,7 @@ func Nearest(typo string, names iter.Seq[string], limit int) []string {
 			scores[name] = d
 		}
 	}
-	found := make([]string, 0, len(scores))
-	for name := range scores {
-		found = append(found, name)
-	}
-	slices.SortFunc(found, func(a, b string) int { return cmp.Or(scores[a]-scores[b], cmp.Compare(a, b)) })
+	found := slices.SortedFunc(maps.Keys(scores), func(a, b string) int { return cmp.Or(scores[a]-scores[b], cmp.Compare(a, b)) })
 	return found[:min(limit, len(found))]
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 )
@@ -49,21 +50,12 @@ func (c *calls) stackOf(t thread) *[]openCall {
 	if c.stacks == nil || c.open+len(c.stacks) >= maxOpenCalls {
 		c.stacks, c.open = map[thread]*[]openCall{}, 0
 	}
-	if c.stacks[t] == nil {
-		c.stacks[t] = new([]openCall)
-	}
-	c.last, c.lastStack = t, c.stacks[t]
+	c.last, c.lastStack = t, grow.Entry(&c.stacks, t, func() *[]openCall { return new([]openCall) })
 	return c.lastStack
 }
 
 func (c *calls) schemaOf(class *eventClass) *event.Schema {
-	if c.schemas[class] == nil {
-		if c.schemas == nil {
-			c.schemas = map[*eventClass]*event.Schema{}
-		}
-		c.schemas[class] = &event.Schema{ByAddress: true, Fields: class.schema.Fields}
-	}
-	return c.schemas[class]
+	return grow.Entry(&c.schemas, class, func() *event.Schema { return &event.Schema{ByAddress: true, Fields: class.schema.Fields} })
 }
 
 func (c *calls) pair(e *event.Event, class *eventClass) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 )
@@ -85,13 +86,7 @@ func (l *loader) comm(pid int32) string {
 }
 
 func (l *loader) process(pid int32) *process {
-	if l.processes == nil {
-		l.processes, l.pending = map[int32]*process{}, map[thread]*announcement{}
-	}
-	if l.processes[pid] == nil {
-		l.processes[pid] = &process{objects: map[addr.Runtime]*object{}}
-	}
-	return l.processes[pid]
+	return grow.Entry(&l.processes, pid, func() *process { return &process{objects: map[addr.Runtime]*object{}} })
 }
 
 // follow queues the changes that an event makes to the mappings. It returns
@@ -131,10 +126,10 @@ func (l *loader) apply(e *event.Event, what meaning, t *trace) {
 		p.comm = string(values["procname"].Text)
 	case lists, loads, opens:
 		p.listed = p.listed || what == lists
-		l.pending[from] = &announcement{
+		grow.Put(&l.pending, from, &announcement{
 			event.Mapping{Start: base, End: base + addr.Runtime(values["memsz"].Num), Path: string(values["path"].Text), WholeObject: true, Bias: base},
 			what, values["has_build_id"].Num != 0, values["has_debug_link"].Num != 0,
-		}
+		})
 	case givesBuildID, givesDebugLink:
 		if a := l.pending[from]; a != nil && a.mapping.Start == base {
 			a.complete(what, values)

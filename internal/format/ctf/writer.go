@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 )
 
@@ -101,11 +102,7 @@ func (w *Writer) start(l layout, e *event.Event, ip addr.Runtime) {
 		w.flush()
 	}
 	w.advance(e.Time)
-	id, used := w.ids[l]
-	if !used {
-		id = uint32(len(w.ids))
-		w.ids[l] = id
-	}
+	id := grow.Entry(&w.ids, l, func() uint32 { return uint32(len(w.ids)) })
 	w.packet = le.AppendUint64(le.AppendUint64(le.AppendUint32(w.packet, id), uint64(w.now)), uint64(ip))
 	w.packet = appendString(le.AppendUint32(le.AppendUint32(w.packet, uint32(e.PID)), uint32(e.TID)), e.Comm)
 }

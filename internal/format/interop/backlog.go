@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // Backlog holds the events that a reader owes its caller ahead of the next one
@@ -26,14 +27,9 @@ func (b *Backlog) Add(e event.Event) { b.events = append(b.events, e) }
 // Note queues a note, unless one with the same format was queued before: a
 // damaged file must not give a warning for each of its records.
 func (b *Backlog) Note(format string, args ...any) {
-	if b.said[format] {
-		return
+	if grow.Add(&b.said, format) {
+		b.Add(event.Event{Kind: event.Note, Text: fmt.Sprintf(format, args...)})
 	}
-	if b.said == nil {
-		b.said = map[string]bool{}
-	}
-	b.said[format] = true
-	b.Add(event.Event{Kind: event.Note, Text: fmt.Sprintf(format, args...)})
 }
 
 // Advance moves Now to the time of an event of the file.

@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 )
 
@@ -191,9 +193,6 @@ func (t *Tables) appendString(v value.Value) {
 
 // find returns the table for the current row. The copies of an inlined function share one.
 func (t *Tables) find(e *event.Event) (*Table, error) {
-	if t.byContent == nil {
-		t.byContent, t.called = map[string]*Table{}, map[string]bool{}
-	}
 	table := &Table{Index: len(t.All), Name: t.name(e), Columns: t.columns(e.Schema)}
 	content := fmt.Sprintf("%q %#v", table.Name, table.Columns)
 	switch {
@@ -202,19 +201,16 @@ func (t *Tables) find(e *event.Event) (*Table, error) {
 	case len(t.All) == MaxTables:
 		return nil, fmt.Errorf("the trace has more than %d kinds of event, which this format cannot hold; record fewer functions", MaxTables)
 	default:
-		t.byContent[content], t.All = table, append(t.All, table)
+		t.All = append(t.All, grow.Put(&t.byContent, content, table))
 	}
 	return table, nil
 }
 
 func (t *Tables) name(e *event.Event) string {
-	name := e.Schema.Name
-	if name == "" {
-		name = "unknown"
-	}
+	name := cmp.Or(e.Schema.Name, "unknown")
 	switch {
 	case e.Kind == event.Call:
-		t.called[name] = true
+		grow.Add(&t.called, name)
 	case e.Kind == event.Unwound:
 		return name + "__unwound"
 	case e.Kind == event.Return && t.called[name]:

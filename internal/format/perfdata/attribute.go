@@ -1,11 +1,13 @@
 package perfdata
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/format/tracepoint"
 )
@@ -62,10 +64,7 @@ type attribute struct {
 func parseAttribute(c *wire.Cursor, bigEndian bool) *attribute {
 	head := *c
 	head.Skip(4)
-	size := head.U32()
-	if size == 0 {
-		size = minAttrSize
-	}
+	size := cmp.Or(head.U32(), minAttrSize)
 	if size < minAttrSize || size > maxAttrSize {
 		c.Fail(fmt.Sprintf("an attribute claims %d bytes", size))
 	}
@@ -127,12 +126,9 @@ func (s *attributes) add(a *attribute, ids wire.Cursor) error {
 	if s.ids += ids.Len() / 8; len(s.all) == maxAttributes || s.ids > maxIDs {
 		return fmt.Errorf("the file has more than the limit of %d events or %d event IDs", maxAttributes, maxIDs)
 	}
-	if s.byID == nil {
-		s.byID = map[uint64]*attribute{}
-	}
 	s.all = append(s.all, a)
 	for ids.Len() >= 8 {
-		s.byID[ids.U64()] = a
+		grow.Put(&s.byID, ids.U64(), a)
 	}
 	return nil
 }

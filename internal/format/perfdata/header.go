@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/core/wire"
@@ -188,7 +190,7 @@ func (h *header) readFeature(feature uint64, data []byte) error {
 	return c.Err()
 }
 
-func readString(c *wire.Cursor) string { return paddedString(c.Bytes(uint64(c.U32()))) }
+func readString(c *wire.Cursor) string { return unix.ByteSliceToString(c.Bytes(uint64(c.U32()))) }
 
 func (h *header) readTracingData(data []byte) error {
 	in := interop.NewInput(bytes.NewReader(data), int64(len(data)))
@@ -232,7 +234,7 @@ func (h *header) readBuildID(entry []byte) {
 			size -= 4
 		}
 	}
-	h.buildIDs[strings.TrimSuffix(paddedString(c.Rest()), deletedSuffix)] = addr.BuildID(id[:size])
+	h.buildIDs[strings.TrimSuffix(unix.ByteSliceToString(c.Rest()), deletedSuffix)] = addr.BuildID(id[:size])
 }
 
 // readOwnRecord takes one of perf's own records, which in pipe mode stand in for the header.
@@ -253,7 +255,7 @@ func (h *header) readOwnRecord(kind RecordType, record []byte) error {
 		return h.readFeature(feature, c.Rest())
 	case recordEventUpdate:
 		if what, a := c.U64(), h.attributes.byID[c.U64()]; what == updateName && a != nil {
-			a.name = paddedString(c.Rest())
+			a.name = unix.ByteSliceToString(c.Rest())
 		}
 	}
 	return c.Err()

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/format/interop"
@@ -49,7 +51,7 @@ func (r *Reader) readKernelSymbol(record []byte) {
 	start, size, _, flags := addr.Runtime(c.U64()), addr.Runtime(c.U32()), c.U16(), c.U16()
 	added := kernelRange{start: start, end: start + size, object: interop.KernelObject, checked: true}
 	if flags&unregistered == 0 {
-		added.function = paddedString(c.Rest())
+		added.function = unix.ByteSliceToString(c.Rest())
 	}
 	r.addKernelRange(added)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
 	"github.com/sonde-trace/sonde/internal/format/interop/interoptest"
+	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
 // recording makes up what perf would write for one event, cpu-clock.
@@ -180,6 +181,7 @@ func TestRoundsAreSorted(t *testing.T) {
 }
 
 func TestFileWithoutRoundsIsNotHeldWhole(t *testing.T) {
+	testprog.Long(t)
 	var s sorter
 	record := make([]byte, 1<<20)
 	for time := range uint64(maxUnsorted>>20 + 1) {
@@ -251,6 +253,7 @@ func TestRegistersAndStack(t *testing.T) {
 }
 
 func TestCuts(t *testing.T) {
+	testprog.Long(t)
 	records := little.story()[1:] // Leave out the name, which a cut fork would not pass on.
 	for _, data := range [][]byte{little.file(records...), little.file(compress(recordCompressed, records)...)} {
 		if useful := interoptest.CheckCuts(t, data, 0, open); useful < 200 {

@@ -1,10 +1,11 @@
 package perfdata
 
 import (
-	"bytes"
 	"fmt"
 	"math/bits"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
@@ -130,7 +131,7 @@ func (l Layout) Decode(record []byte) (Record, error) {
 		r.Mapping = decodeMapping(&c, r.Type, r.Misc)
 	case RecordComm:
 		r.PID, r.TID = int32(c.U32()), int32(c.U32())
-		r.Comm, r.Exec = paddedString(c.Rest()), r.Misc&miscCommExec != 0
+		r.Comm, r.Exec = unix.ByteSliceToString(c.Rest()), r.Misc&miscCommExec != 0
 	case RecordFork, RecordExit:
 		r.PID, r.ParentPID, r.TID, r.ParentTID = int32(c.U32()), int32(c.U32()), int32(c.U32()), int32(c.U32())
 		if own := c.U64(); r.Time == 0 {
@@ -188,7 +189,7 @@ func decodeMapping(c *wire.Cursor, kind RecordType, misc uint16) *event.Mapping 
 	default:
 		m.Perms = event.Readable | event.Executable
 	}
-	m.Path, m.Deleted = strings.CutSuffix(paddedString(c.Rest()), deletedSuffix)
+	m.Path, m.Deleted = strings.CutSuffix(unix.ByteSliceToString(c.Rest()), deletedSuffix)
 	if m.Path == anonymousPath {
 		m.Path, m.Offset = "", 0
 	}
@@ -205,9 +206,4 @@ func decodeIdentity(c *wire.Cursor, misc uint16, m *event.Mapping) {
 	size := min(id.U8(), maxBuildID)
 	id.Skip(3)
 	m.BuildID = addr.BuildID(id.Bytes(uint64(size)))
-}
-
-func paddedString(b []byte) string {
-	b, _, _ = bytes.Cut(b, []byte{0})
-	return string(b)
 }

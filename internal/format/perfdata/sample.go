@@ -5,6 +5,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 )
@@ -105,10 +106,7 @@ func (r *Reader) splitGroup(leader event.Event, leaderAttr *attribute, inKernel 
 	if leaderAttr.inherited {
 		thread = leader.TID
 	}
-	if r.readings[thread] == nil {
-		r.readings[thread] = map[uint64]uint64{}
-	}
-	last := r.readings[thread]
+	last := grow.Entry(&r.readings, thread, func() map[uint64]uint64 { return map[uint64]uint64{} })
 	for _, counter := range r.sample.counters {
 		a, e := r.attributes.byID[counter.id], leader
 		if a == nil || counter.value == last[counter.id] {

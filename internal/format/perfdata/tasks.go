@@ -1,15 +1,14 @@
 package perfdata
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 )
-
-// kernelPID owns the kernel's mappings.
-const kernelPID = -1
 
 // tasks follows threads, to know their names and when a process has none left.
 type tasks struct {
@@ -29,10 +28,8 @@ func (t *tasks) comm(tid int32) string {
 }
 
 func (t *tasks) add(pid, tid int32, comm string) {
-	if t.threads[pid] == nil {
-		t.threads[pid] = map[int32]bool{}
-	}
-	t.threads[pid][tid], t.comms[tid], t.lastComm = true, comm, ""
+	threads := grow.Entry(&t.threads, pid, func() map[int32]bool { return map[int32]bool{} })
+	threads[tid], t.comms[tid], t.lastComm = true, comm, ""
 }
 
 // remove reports whether the process is gone. Its first thread need not be its last.
@@ -120,15 +117,13 @@ func (r *Reader) readMapping(e event.Event, rec *Record) {
 				m.Start = max(m.Start, addr.Runtime(m.Offset))
 			}
 		}
-		e.PID, e.TID = kernelPID, 0
+		e.PID, e.TID = event.KernelPID, 0
 		r.addKernelRange(kernelRange{
 			start: m.Start, end: m.End, object: object, buildID: m.BuildID,
 			anchor: strings.TrimPrefix(m.Path, object), anchorAt: addr.Runtime(m.Offset),
 		})
 	}
-	if m.BuildID == "" {
-		m.BuildID = r.buildIDs[object]
-	}
+	m.BuildID = cmp.Or(m.BuildID, r.buildIDs[object])
 	if e.Kind, e.Mapping = event.Map, m; e.Time == 0 {
 		e.Flags = event.Snapshot
 	}

@@ -1,6 +1,7 @@
 package perfdata
 
 import (
+	"cmp"
 	"encoding/binary"
 	"io"
 
@@ -154,7 +155,7 @@ func (w *Writer) writeMapping(e *event.Event, m event.Mapping) {
 		w.Add("build IDs of more than 20 bytes")
 		m.BuildID = ""
 	}
-	if e.PID == kernelPID {
+	if e.PID == event.KernelPID {
 		misc = modeKernel
 	} else if known, seen := w.buildIDs[m.Path]; !seen {
 		w.buildIDs[m.Path] = m.BuildID
@@ -176,13 +177,10 @@ func (w *Writer) writeMapping(e *event.Event, m event.Mapping) {
 	if m.Perms&event.Shared != 0 {
 		sharing = mapShared
 	}
-	if m.Path == "" {
-		m.Path = anonymousPath
-	}
 	record := appendPair(w.begin(RecordMmap2, misc), e.PID, e.PID)
 	record = le.AppendUint64(le.AppendUint64(le.AppendUint64(record, uint64(m.Start)), uint64(m.End-m.Start)), uint64(m.Offset))
 	record = appendPair(append(record, identity[:]...), int32(m.Perms&^event.Shared), sharing)
-	w.finish(appendPadded(record, m.Path), e)
+	w.finish(appendPadded(record, cmp.Or(m.Path, anonymousPath)), e)
 }
 
 func (w *Writer) writeSample(e *event.Event) error {

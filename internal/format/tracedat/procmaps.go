@@ -10,6 +10,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 )
@@ -28,12 +29,9 @@ func (p *processes) apply(e *event.Event, describe interop.Describer) error {
 		return errors.New("the trace has more changes to mappings than trace.dat can hold; convert it to perf or ctf instead")
 	}
 	p.history = appendHistory(p.history, e)
-	if p.last == nil {
-		p.last = map[int32][]*event.Mapping{}
-	}
 	switch e.Kind {
 	case event.Fork:
-		p.last[e.PID] = slices.Clone(p.last[e.Parent])
+		grow.Put(&p.last, e.PID, slices.Clone(p.last[e.Parent]))
 	case event.Exec:
 		delete(p.last, e.PID)
 	case event.Map:
@@ -44,7 +42,7 @@ func (p *processes) apply(e *event.Event, describe interop.Describer) error {
 			} else if strings.HasPrefix(m.Path, "/") {
 				return nil
 			}
-			p.last[e.PID] = append(p.last[e.PID], m)
+			grow.Put(&p.last, e.PID, append(p.last[e.PID], m))
 		}
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/wire"
 	"github.com/sonde-trace/sonde/internal/format/interop"
 	"github.com/sonde-trace/sonde/internal/format/tracepoint"
@@ -80,10 +82,9 @@ func (h *header) followOptions(next uint64) error {
 	}
 	for seen := map[uint64]bool{}; next != 0; {
 		s := h.sectionAt(next)
-		if seen[next] || s.id != optionDone {
+		if !grow.Add(&seen, next) || s.id != optionDone {
 			return fmt.Errorf("the chain of options is damaged at offset %#x", next)
 		}
-		seen[next] = true
 		in := h.open(s)
 		if next = h.readOptions(in, true); in.Err() != nil {
 			return in.Err()
@@ -183,7 +184,7 @@ func (h *header) salvage(cause error) error {
 func (h *header) findSpans(start, end uint64, compressed bool) error {
 	pageSize := h.catalog.PageSize
 	for {
-		if start = (start + pageSize - 1) / pageSize * pageSize; start >= end {
+		if start = addr.AlignUp(start, pageSize); start >= end {
 			return nil
 		}
 		in := h.in.At(start)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/testprog"
 )
 
 // underCaps runs the test again in a process with 512 MiB and 20 s of CPU, and
@@ -28,6 +29,7 @@ func underCaps(t *testing.T) bool {
 }
 
 func TestChunksAtAndPastTheLimits(t *testing.T) {
+	testprog.Long(t)
 	if !underCaps(t) {
 		return
 	}

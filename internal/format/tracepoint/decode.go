@@ -83,7 +83,7 @@ func (f *Format) appendString(dst []byte, fd *field, data []byte) []byte {
 	if len(data) == 0 && f.address.name != "" { // The kernel prints "(fault)".
 		return value.AppendMissing(dst, "the kernel could not read it")
 	}
-	if data = beforeNUL(data); fd.storage == trailing { // A line written to trace_marker.
+	if data, _, _ = bytes.Cut(data, []byte{0}); fd.storage == trailing { // A line written to trace_marker.
 		data = bytes.TrimSuffix(data, []byte("\n"))
 	}
 	return value.AppendString(dst, data, false)

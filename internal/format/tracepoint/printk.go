@@ -1,7 +1,6 @@
 package tracepoint
 
 import (
-	"bytes"
 	"fmt"
 	"iter"
 	"strconv"
@@ -103,9 +102,4 @@ func (c *Catalog) integerSize(length string) int {
 func signExtend(n uint64, size int) int64 {
 	unused := 64 - 8*size
 	return int64(n) << unused >> unused
-}
-
-func beforeNUL(b []byte) []byte {
-	b, _, _ = bytes.Cut(b, []byte{0})
-	return b
 }

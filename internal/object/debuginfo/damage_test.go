@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
+	"github.com/sonde-trace/sonde/internal/testprog"
 	"github.com/sonde-trace/sonde/test/corpus"
 )
 
@@ -91,6 +92,7 @@ func exercise(d *debuginfo.Data) (frames int) {
 }
 
 func TestDamageNeverPanics(t *testing.T) {
+	testprog.Long(t)
 	r := rand.New(rand.NewPCG(1, 1))
 	for _, good := range samples(t) {
 		if d := good.open(); exercise(d) == 0 || d.Err() != nil || len(d.Instances("clamp")) != 3 {

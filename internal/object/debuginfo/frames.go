@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/demangle"
 )
 
@@ -180,14 +181,7 @@ func functionOf(d DIE) *function {
 	u := d.u
 	u.functionsMu.Lock()
 	defer u.functionsMu.Unlock()
-	f := u.functions[d.off]
-	if f == nil {
-		if f = newFunction(d); u.functions == nil {
-			u.functions = map[uint32]*function{}
-		}
-		u.functions[d.off] = f
-	}
-	return f
+	return grow.Entry(&u.functions, d.off, func() *function { return newFunction(d) })
 }
 
 func newFunction(d DIE) *function {
@@ -231,10 +225,5 @@ func newFunction(d DIE) *function {
 func (d *Data) intern(symbol string) *mangledName {
 	d.symbolsMu.Lock()
 	defer d.symbolsMu.Unlock()
-	s := d.symbols[unsafe.StringData(symbol)]
-	if s == nil {
-		s = &mangledName{symbol: strings.Clone(symbol)}
-		d.symbols[unsafe.StringData(symbol)] = s
-	}
-	return s
+	return grow.Entry(&d.symbols, unsafe.StringData(symbol), func() *mangledName { return &mangledName{symbol: strings.Clone(symbol)} })
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/bulk"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // query asks for the variables or the types of one name.
@@ -81,16 +82,14 @@ func (d *Data) search(q query) []DIE {
 	}
 	if q.types {
 		for u := range d.Units() {
-			if !files[u.file] {
-				files[u.file] = true
+			if grow.Add(&files, u.file) {
 				all.more = append(all.more, u.file.typeUnits()...)
 			}
 		}
 	}
 	seen := map[*Unit]bool{}
 	for i := 0; i < len(all.more); i++ {
-		if u := all.more[i]; !seen[u] {
-			seen[u] = true
+		if u := all.more[i]; grow.Add(&seen, u) {
 			f := q.searchUnit(u.load())
 			all.dies, all.more = append(all.dies, f.dies...), append(all.more, f.more...)
 		}

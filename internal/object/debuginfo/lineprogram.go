@@ -20,7 +20,6 @@ const (
 	lnsConstAddPC
 	lnsFixedAdvancePC
 	lnsSetPrologueEnd
-	lnsSetEpilogueBegin
 
 	lneEndSequence      = 1
 	lneSetAddress       = 2
@@ -31,7 +30,6 @@ const (
 const (
 	flagIsStmt = 1 << iota
 	flagPrologueEnd
-	flagEpilogueBegin
 	flagEndSequence
 	flagAddressSet // by DW_LNE_set_address, which restarts the count of views
 )
@@ -126,8 +124,6 @@ func (t *lineTable) execute(s *lineState, op uint8, pos int) (next int) {
 		s.addr += n
 	case lnsSetPrologueEnd:
 		s.flags |= flagPrologueEnd
-	case lnsSetEpilogueBegin:
-		s.flags |= flagEpilogueBegin
 	case lnsExtended:
 		pos = t.extended(s, pos)
 	default:
@@ -215,7 +211,7 @@ type Row struct {
 	Line, Column, Discriminator int
 	View                        uint64 // counts the rows at one address, from 0
 
-	IsStmt, PrologueEnd, EpilogueBegin, EndSequence bool
+	IsStmt, PrologueEnd, EndSequence bool
 }
 
 // Rows yields the rows for the unit's live code, in the program's order.
@@ -254,7 +250,7 @@ func (m *rowMaker) fill(s *lineState, first bool) {
 	row.Addr, row.File = addr.Linked(s.addr), t.path(uint64(s.file))
 	row.Line, row.Column, row.Discriminator = int(s.line), int(s.column), int(s.discriminator)
 	row.IsStmt, row.EndSequence = s.flags&flagIsStmt != 0, s.flags&flagEndSequence != 0
-	row.PrologueEnd, row.EpilogueBegin = s.flags&flagPrologueEnd != 0, s.flags&flagEpilogueBegin != 0
+	row.PrologueEnd = s.flags&flagPrologueEnd != 0
 	if m.keyed {
 		row.IsStmt = s.line != 0 && (first || s.line != m.last.line || s.file != m.last.file)
 		if first || s.line != 0 {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // The number of rows between marks trades the memory of a sequenceIndex against the
@@ -73,11 +74,8 @@ func (t *lineTable) findFolded() {
 			return math.MaxUint32
 		}
 		best := slices.MinFunc(ids, func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
-		if x.folded == nil {
-			x.folded = map[int]int{}
-		}
 		for _, id := range ids {
-			x.folded[id] = best
+			grow.Put(&x.folded, id, best)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"debug/dwarf"
 	"iter"
 	"sort"
+
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // maxDepth bounds how deeply entries, and imports of units, may nest.
@@ -163,14 +165,7 @@ func (d DIE) children(yield func(DIE) bool, imported *map[*Unit]bool, depth int)
 			continue
 		}
 		root := w.Attr(dwarf.AttrImport).Ref()
-		if (*imported)[root.u] || depth > maxDepth {
-			continue
-		}
-		if *imported == nil {
-			*imported = map[*Unit]bool{}
-		}
-		(*imported)[root.u] = true
-		if !root.children(yield, imported, depth+1) {
+		if depth <= maxDepth && grow.Add(imported, root.u) && !root.children(yield, imported, depth+1) {
 			return false
 		}
 	}

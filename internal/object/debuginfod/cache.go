@@ -1,6 +1,7 @@
 package debuginfod
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -28,35 +29,24 @@ type entry struct {
 // systemCache is for root when HOME is another user's, as under `sudo -E`.
 const systemCache = "/var/cache/sonde/debuginfod"
 
-func cacheDir() (string, error) {
-	if dir := os.Getenv("DEBUGINFOD_CACHE_PATH"); dir != "" {
+// cacheDir returns elfutils' cache, or for unverified files one that no other program reads.
+func cacheDir(unverified bool) (string, error) {
+	dir, err := os.UserCacheDir()
+	home, _ := os.UserHomeDir()
+	old, fallback := filepath.Join(home, ".debuginfod_client_cache"), systemCache
+	switch _, noOld := os.Stat(old); {
+	case unverified:
+		dir, fallback = filepath.Join(dir, "sonde", "debuginfod-unverified"), systemCache+"-unverified"
+	case os.Getenv("DEBUGINFOD_CACHE_PATH") != "":
+		dir = os.Getenv("DEBUGINFOD_CACHE_PATH")
 		return dir, checkOwner(dir)
+	case home != "" && noOld == nil:
+		dir = old
+	default:
+		dir = filepath.Join(dir, "debuginfod_client")
 	}
-	dir, err := os.UserCacheDir()
-	dir = filepath.Join(dir, "debuginfod_client")
-	if home, err := os.UserHomeDir(); err == nil {
-		old := filepath.Join(home, ".debuginfod_client_cache")
-		if _, err := os.Stat(old); err == nil {
-			dir = old
-		}
-	}
-	if err == nil {
-		err = checkOwner(dir)
-	}
-	if err != nil && os.Geteuid() == 0 {
-		return systemCache, nil
-	}
-	return dir, err
-}
-
-// unverifiedDir is a cache that no other program reads.
-func unverifiedDir() (string, error) {
-	dir, err := os.UserCacheDir()
-	if dir = filepath.Join(dir, "sonde", "debuginfod-unverified"); err == nil {
-		err = checkOwner(dir)
-	}
-	if err != nil && os.Geteuid() == 0 {
-		return systemCache + "-unverified", nil
+	if err = cmp.Or(err, checkOwner(dir)); err != nil && os.Geteuid() == 0 {
+		return fallback, nil
 	}
 	return dir, err
 }
@@ -76,10 +66,7 @@ func checkOwner(dir string) error {
 // openEntry opens the cache, creating it if need be. It refuses one that
 // another user could have filled.
 func openEntry(it *item, unverified bool) (*entry, error) {
-	dir, err := cacheDir()
-	if unverified {
-		dir, err = unverifiedDir()
-	}
+	dir, err := cacheDir(unverified)
 	if err != nil {
 		return nil, err
 	}

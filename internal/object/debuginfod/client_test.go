@@ -94,6 +94,7 @@ func TestMissIsRememberedForAWhile(t *testing.T) {
 }
 
 func TestBadServers(t *testing.T) {
+	testprog.Long(t)
 	data := program(t, buildID)
 	half := func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", fmt.Sprint(len(data)))
@@ -144,7 +145,7 @@ func TestRootDoesNotUseAnotherUsersHome(t *testing.T) {
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_CACHE_HOME", "")
 	t.Setenv("DEBUGINFOD_CACHE_PATH", "")
-	if dir, err := cacheDir(); dir != systemCache {
+	if dir, err := cacheDir(false); dir != systemCache {
 		t.Errorf("cacheDir = %q, %v", dir, err)
 	}
 }

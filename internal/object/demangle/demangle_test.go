@@ -133,6 +133,7 @@ func agreement(t *testing.T, d *testprog.Dir, names []string, percent int, diale
 }
 
 func TestCPlusPlus(t *testing.T) {
+	testprog.Long(t)
 	d := testprog.NewDir(t, testprog.Files{"a.cc": templates})
 	names := symbols(d, d.Build("a.o", "g++ -std=c++17 -c a.cc"))
 	checkAgainstLibrary(t, names)

@@ -1,11 +1,20 @@
 package demangle
 
-import "strconv"
+import (
+	"strconv"
+	"strings"
+)
 
 // maxSteps bounds the work of printing, which back-references can make exponential.
 const maxSteps = 1 << 18
 
 func (d *demangler) write(s string) { d.out = append(d.out, s...) }
+
+func (d *demangler) printBetween(before string, r ref, after string) {
+	d.write(before)
+	d.print(r)
+	d.write(after)
+}
 
 func (d *demangler) last() byte {
 	if len(d.out) == 0 {
@@ -282,26 +291,14 @@ func (d *demangler) printLiteral(n *node) {
 		letter = t.n
 	}
 	suffix := ""
-	switch letter {
-	case 'i':
-	case 'j':
-		suffix = "u"
-	case 'l':
-		suffix = "l"
-	case 'm':
-		suffix = "ul"
-	case 'x':
-		suffix = "ll"
-	case 'y':
-		suffix = "ull"
-	default:
+	if i := strings.IndexByte("ijlmxy", byte(letter)); i >= 0 {
+		suffix = [...]string{"", "u", "l", "ul", "ll", "ull"}[i]
+	} else {
 		if letter == 'b' && n.n == 0 && (n.text == "0" || n.text == "1") {
 			d.write([...]string{"false", "true"}[n.text[0]-'0'])
 			return
 		}
-		d.write("(")
-		d.print(n.a)
-		if d.write(")"); letter >= 'd' && letter <= 'g' { // the bits of a float
+		if d.printBetween("(", n.a, ")"); letter >= 'd' && letter <= 'g' { // the bits of a float
 			d.write("[" + n.text + "]")
 			return
 		}

@@ -15,9 +15,7 @@ func (d *demangler) printExpression(n *node) {
 			operand := d.nodes[cell].a
 			// Operators group from the left, but for assignments.
 			if tie := (i > 0) != (n.n == assignment); c == '$' && d.needsParentheses(operand, n.n, tie) {
-				d.write("(")
-				d.print(operand)
-				d.write(")")
+				d.printBetween("(", operand, ")")
 			} else {
 				d.print(operand)
 			}

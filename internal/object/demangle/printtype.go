@@ -97,18 +97,14 @@ func (d *demangler) printRight(r ref) {
 	if t.base.kind == kindFunction {
 		d.printParameters(t.base.b)
 		if d.printQuals(t.base.quals); t.base.n != 0 {
-			d.write(" noexcept(")
-			d.print(ref(t.base.n))
-			d.write(")")
+			d.printBetween(" noexcept(", ref(t.base.n), ")")
 		}
 	} else {
 		if d.last() != ']' {
 			d.write(" ")
 		}
 		d.write("[")
-		d.write(t.base.text)
-		d.print(t.base.b)
-		d.write("]")
+		d.printBetween(t.base.text, t.base.b, "]")
 	}
 	d.printRight(t.base.a)
 	d.depth--

@@ -34,7 +34,6 @@ func legacyRustEnd(symbol string) int {
 }
 
 // legacyRust demangles a symbol in Rust's first scheme, leaving out the hash.
-// The library would drop an underscore from names such as __rust_start.
 func legacyRust(symbol string) (string, bool) {
 	end := legacyRustEnd(symbol)
 	if end == 0 {

@@ -9,8 +9,7 @@ import (
 	"unicode/utf8"
 )
 
-// This file and rustv0type.go read Rust's second scheme, "v0" in the rustc book. The
-// library takes the empty name of a closure, 0, for a part of the number that follows.
+// This file and rustv0type.go read Rust's second scheme, "v0" in the rustc book.
 
 const (
 	maxRustDepth = 1000

@@ -31,12 +31,12 @@ type dynamicEntry struct {
 func (f *File) Dynamic() Dynamic {
 	var d Dynamic
 	if s, ok := f.Segment(elf.PT_INTERP); ok {
-		d.Interp = string(cString(f.slice(s.Offset, s.FileSize), 0, maxPathList))
+		d.Interp = string(CString(f.slice(s.Offset, s.FileSize), 0, maxPathList))
 	}
-	names := f.dynamicStrings()
+	names := f.DynamicStrings()
 	budget := len(names) + maxPathList // Forged entries may all point at one long string, so the total is bounded.
 	name := func(at uint64) string {
-		s := cString(names, at, min(budget, maxPathList))
+		s := CString(names, at, min(budget, maxPathList))
 		budget -= len(s)
 		return string(s)
 	}
@@ -110,7 +110,8 @@ func (f *File) dynamicTable(at, size elf.DynTag) []byte {
 	return data[:min(n, uint64(len(data)))]
 }
 
-func (f *File) dynamicStrings() []byte { return f.dynamicTable(elf.DT_STRTAB, elf.DT_STRSZ) }
+// DynamicStrings returns the table of the dynamic symbols' names.
+func (f *File) DynamicStrings() []byte { return f.dynamicTable(elf.DT_STRTAB, elf.DT_STRSZ) }
 
 // dynamicSymbolCount works out the size of .dynsym without section headers.
 // Nothing states it; it follows from the hash tables.
@@ -149,7 +150,7 @@ func (f *File) versionNames(names []byte) map[uint16]string {
 		c.Skip(6) // vd_cnt, vd_hash
 		aux, next := uint64(c.U32()), uint64(c.U32())
 		c.Seek(at + aux)
-		versions[index] = string(cString(names, uint64(c.U32()), maxName))
+		versions[index] = string(CString(names, uint64(c.U32()), maxName))
 		if next == 0 {
 			break
 		}
@@ -165,7 +166,7 @@ func (f *File) versionNames(names []byte) map[uint16]string {
 		for ; count > 0 && n < maxVersions; count, n = count-1, n+1 {
 			c.Seek(aux + 6) // past vna_hash, vna_flags
 			index := c.U16()
-			versions[index] = string(cString(names, uint64(c.U32()), maxName))
+			versions[index] = string(CString(names, uint64(c.U32()), maxName))
 			aux += uint64(c.U32())
 		}
 		if next == 0 {
@@ -179,9 +180,9 @@ func (f *File) versionNames(names []byte) map[uint16]string {
 	return versions
 }
 
-// cString returns the string at an offset in a table. It is empty if it lies
+// CString returns the string at an offset in a table. It is empty if it lies
 // outside, or does not end within limit bytes.
-func cString(table []byte, at uint64, limit int) []byte {
+func CString(table []byte, at uint64, limit int) []byte {
 	if at >= uint64(len(table)) {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package elffile
 
 import (
+	"cmp"
 	"debug/elf"
 	"strings"
 
@@ -57,9 +58,7 @@ func (f *File) readHeaders() error {
 	if sections.offset != 0 {
 		var first Section // holds the counts that overflow the file header
 		f.readSection(&first, sections.entry(f, 0))
-		if sections.count == 0 {
-			sections.count = first.Size
-		}
+		sections.count = cmp.Or(sections.count, first.Size)
 		if names == uint32(elf.SHN_XINDEX) {
 			names = first.Link
 		}
@@ -152,7 +151,7 @@ func (f *File) readSection(s *Section, c wire.Cursor) uint32 {
 	s.Type, s.Flags = elf.SectionType(c.U32()), elf.SectionFlag(f.word(&c))
 	s.Addr, s.Offset, s.Size = addr.Linked(f.word(&c)), addr.Offset(f.word(&c)), f.word(&c)
 	s.Link, s.Info = c.U32(), c.U32()
-	s.align, s.EntSize = f.word(&c), f.word(&c)
+	s.align = f.word(&c)
 	s.stored = s.Size
 	return name
 }

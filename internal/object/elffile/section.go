@@ -16,7 +16,6 @@ type Section struct {
 	Offset     addr.Offset
 	Size       uint64 // once inflated
 	Link, Info uint32
-	EntSize    uint64
 
 	file          *File
 	align, stored uint64

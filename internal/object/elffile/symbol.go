@@ -187,7 +187,7 @@ func (f *File) dynamicSymbolTable() *symbolTable {
 		if s := f.sectionOfType(elf.SHT_DYNSYM); s != nil {
 			entries, names = s.intact(), f.sectionAt(s.Link).intact()
 		} else {
-			entries, names = f.dynamicData(elf.DT_SYMTAB), f.dynamicStrings()
+			entries, names = f.dynamicData(elf.DT_SYMTAB), f.DynamicStrings()
 			entries = entries[:min(f.dynamicSymbolCount()*uint64(f.symbolSize()), uint64(len(entries)))]
 		}
 		t := f.newSymbolTable(entries, names)
@@ -227,7 +227,7 @@ func (t *symbolTable) mayBeNamed(r rawSymbol, name string) bool {
 }
 
 func (t *symbolTable) text(at uint32) string {
-	b := cString(t.names, uint64(at), maxSymbolName)
+	b := CString(t.names, uint64(at), maxSymbolName)
 	if copied := t.copied.Load(); copied != nil && len(b) > 0 {
 		return (*copied)[at:][:len(b)]
 	}

@@ -192,7 +192,7 @@ func (t *symbolTable) namesPlace(r rawSymbol) bool {
 	}
 	if r.kind() == elf.STT_NOTYPE {
 		// Not Arm's and RISC-V's mapping symbols, nor an assembler's or annobin's labels.
-		name := cString(t.names, uint64(r.name), maxSymbolName)
+		name := CString(t.names, uint64(r.name), maxSymbolName)
 		return len(name) > 0 && name[0] != '$' && !bytes.HasPrefix(name, []byte(".L")) && !bytes.HasPrefix(name, []byte(".annobin"))
 	}
 	return isFunc(r.kind()) || r.kind() == elf.STT_OBJECT

@@ -10,6 +10,7 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 )
 
@@ -143,12 +144,9 @@ func (w *writer) call(c call, caller ref) ref {
 }
 
 func (w *writer) function(f function) ref {
-	at, ok := w.functions[f]
-	if !ok {
-		at = w.record(uint64(w.string(f.name)), uint64(w.string(f.mangled)), uint64(w.string(f.file)), uint64(f.line))
-		w.functions[f] = at
-	}
-	return at
+	return grow.Entry(&w.functions, f, func() ref {
+		return w.record(uint64(w.string(f.name)), uint64(w.string(f.mangled)), uint64(w.string(f.file)), uint64(f.line))
+	})
 }
 
 func (w *writer) string(s string) ref {

@@ -7,7 +7,6 @@
 package gotab
 
 import (
-	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
@@ -188,8 +187,7 @@ func (t *Table) funcName(at uint32) string {
 	if t.namesRead.Load() > few || t.namesRead.Add(1) > few {
 		return nameAt(t.funcNames(), at)
 	}
-	rest := t.names[min(uint64(at), uint64(len(t.names))):]
-	return string(rest[:max(0, bytes.IndexByte(rest[:min(len(rest), maxName)], 0))])
+	return string(elffile.CString(t.names, uint64(at), maxName))
 }
 
 // nameAt returns the string at an offset in a table of names.

@@ -48,7 +48,7 @@ func (o *Options) Debug(bin *elffile.File) *elffile.File {
 // for a file with a build ID and DWARF.
 func (o *Options) underAnyName(id addr.BuildID) *elffile.File {
 	const maxFiles = 1000 // in each folder
-	if o == nil || id == "" {
+	if id == "" {
 		return nil
 	}
 	var places []rootedPath
@@ -194,13 +194,7 @@ func (o *Options) DWO(bin *elffile.File, compDir, name string, matches func(*elf
 		built = filepath.Join(compDir, name)
 	}
 	places := []rootedPath{o.inRoot(built)}
-	dirs := o.folders(bin)
-	if o != nil {
-		for _, dir := range o.DebugDirs {
-			dirs = append(dirs, rootedPath{"", dir})
-		}
-	}
-	for _, dir := range dirs {
+	for _, dir := range append(o.folders(bin), o.userDirs()...) {
 		// Rooting the name keeps its ".." from leading out of a folder of the user's.
 		places = append(places, dir.join(filepath.Join("/", name)), dir.join(filepath.Base(name)))
 	}

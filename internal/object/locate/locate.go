@@ -13,9 +13,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
 
@@ -35,7 +37,7 @@ const (
 // nil and no error if there is no such file.
 type Fetcher func(id addr.BuildID, kind Kind) (*elffile.File, error)
 
-// Options says where to look. A nil *Options means the defaults.
+// Options says where to look. The zero value gives the defaults.
 type Options struct {
 	// DebugDirs are searched before /usr/lib/debug. They are outside Root.
 	DebugDirs []string
@@ -65,25 +67,19 @@ func (p rootedPath) open() (*elffile.File, error) {
 }
 
 // inRoot returns the rooted form of a path that a binary or its process gave.
-func (o *Options) inRoot(path string) rootedPath {
-	if o == nil {
-		return rootedPath{"", path}
+func (o *Options) inRoot(path string) rootedPath { return rootedPath{o.Root, path} }
+
+// userDirs returns a path below each of the user's folders.
+func (o *Options) userDirs(below ...string) (places []rootedPath) {
+	for _, dir := range o.DebugDirs {
+		places = append(places, rootedPath{"", dir}.join(below...))
 	}
-	return rootedPath{o.Root, path}
+	return places
 }
 
 // debugDirs returns the folders of debug files, in the order to search them.
 func (o *Options) debugDirs() []rootedPath {
-	var dirs []rootedPath
-	if o != nil {
-		for _, dir := range o.DebugDirs {
-			dirs = append(dirs, rootedPath{"", dir})
-		}
-		if o.Root != "" {
-			dirs = append(dirs, o.inRoot(systemDir))
-		}
-	}
-	return append(dirs, rootedPath{"", systemDir})
+	return slices.Compact(append(o.userDirs(), o.inRoot(systemDir), rootedPath{"", systemDir}))
 }
 
 // byBuildID returns the path for a build ID in each debug folder.
@@ -99,17 +95,10 @@ func (o *Options) byBuildID(id addr.BuildID, suffix string) []rootedPath {
 }
 
 // inDebugDirs returns the path for a file's base name in each of the user's folders.
-func (o *Options) inDebugDirs(path string) (places []rootedPath) {
-	if o != nil {
-		for _, dir := range o.DebugDirs {
-			places = append(places, rootedPath{"", filepath.Join(dir, filepath.Base(path))})
-		}
-	}
-	return places
-}
+func (o *Options) inDebugDirs(path string) []rootedPath { return o.userDirs(filepath.Base(path)) }
 
 func (o *Options) note(format string, args ...any) {
-	if o != nil && o.Note != nil {
+	if o.Note != nil {
 		o.Note(fmt.Sprintf(format, args...))
 	}
 }
@@ -121,10 +110,9 @@ var errUnwanted = errors.New("not the file that is wanted")
 func (o *Options) first(places []rootedPath, check func(*elffile.File) error) *elffile.File {
 	tried := map[rootedPath]bool{}
 	for _, p := range places {
-		if tried[p] {
+		if !grow.Add(&tried, p) {
 			continue
 		}
-		tried[p] = true
 		f, err := p.open()
 		if err == nil {
 			if err = guarded(check, f); err == nil {
@@ -145,7 +133,7 @@ func guarded(check func(*elffile.File) error, f *elffile.File) (err error) {
 }
 
 func (o *Options) fetch(id addr.BuildID, kind Kind) *elffile.File {
-	if o == nil || o.Fetch == nil || id == "" {
+	if o.Fetch == nil || id == "" {
 		return nil
 	}
 	f, err := o.Fetch(id, kind)

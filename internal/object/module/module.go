@@ -10,6 +10,7 @@
 package module
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -57,8 +58,9 @@ type Module struct {
 }
 
 // Open opens the ELF file at path, which lies under Options.Root if that is set.
+// Nil options are the defaults.
 func Open(path string, options *Options) (*Module, error) {
-	bin, err := options.Open(path)
+	bin, err := cmp.Or(options, new(Options)).Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // Ending says how a call ended.
@@ -173,15 +174,7 @@ func (t *Thread) Key() Key { return KeyOf(t.PID, t.TID, t.Goroutine) }
 // ledgerOf returns the time that this thread has spent in f.
 func (t *Thread) ledgerOf(f *Function) *ledger {
 	if f.lastThread != t {
-		l := t.own[f]
-		if l == nil {
-			if t.own == nil {
-				t.own = map[*Function]*ledger{}
-			}
-			l = &ledger{}
-			t.own[f] = l
-		}
-		f.lastThread, f.lastLedger = t, l
+		f.lastThread, f.lastLedger = t, grow.Entry(&t.own, f, func() *ledger { return new(ledger) })
 	}
 	return f.lastLedger
 }

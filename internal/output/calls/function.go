@@ -8,6 +8,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/output/line"
 )
 
@@ -56,10 +57,7 @@ func (fs *Functions) note(e *event.Event) {
 		fs.probeCost = max(fs.probeCost, e.Duration)
 		return
 	}
-	if fs.takenOff == nil {
-		fs.takenOff = map[[2]string]bool{}
-	}
-	fs.takenOff[[2]string{e.Schema.Name, e.Schema.Object}] = true
+	grow.Add(&fs.takenOff, [2]string{e.Schema.Name, e.Schema.Object})
 	for _, f := range fs.byIdentity {
 		f.Partial = f.Partial || f.Name == e.Schema.Name && f.Object == e.Schema.Object
 	}
@@ -118,14 +116,11 @@ func (fs *Functions) Find(kind event.Kind, s *event.Schema, at addr.Runtime) *Fu
 	}
 	f := fs.byIdentity[id]
 	if f == nil {
-		if fs.byIdentity == nil {
-			fs.byIdentity = map[Identity]*Function{}
-		}
 		f = &Function{Identity: id, ID: len(fs.byIdentity), Label: label(kind, s, at), nameless: nameless}
 		if id.File != "" {
 			f.Line = s.Line
 		}
-		fs.byIdentity[id] = f
+		grow.Put(&fs.byIdentity, id, f)
 	}
 	f.Inexact, f.Partial = f.Inexact || s.Inexact, fs.takenOff[[2]string{s.Name, s.Object}]
 	return f

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/output/line"
 	"github.com/sonde-trace/sonde/internal/output/paths"
@@ -221,12 +222,10 @@ func (p *pprof) function(f *paths.Frame) uint64 {
 
 func (p *pprof) mapping(f *paths.Frame) uint64 {
 	o := object{f.Object, f.BuildID}
-	id, ok := p.mappings[o]
-	if !ok {
+	id := grow.Entry(&p.mappings, o, func() uint64 {
 		p.objects, p.limits = append(p.objects, o), append(p.limits, 0)
-		id = uint64(len(p.objects))
-		p.mappings[o] = id
-	}
+		return uint64(len(p.objects))
+	})
 	p.limits[id-1] = max(p.limits[id-1], f.Offset+1)
 	return id
 }

@@ -101,7 +101,7 @@ func appendLostCount(dst []byte, count uint64) []byte {
 
 func appendAddress(dst []byte, e *event.Event) []byte {
 	if e.Addr != 0 {
-		dst = appendHex(dst, "address", uint64(e.Addr))
+		dst = AppendHex(dst, "address", uint64(e.Addr))
 	}
 	if e.Kind == event.Sample && e.Count != 0 {
 		dst = strconv.AppendUint(append(dst, `,"period":`...), e.Count, 10)
@@ -141,10 +141,10 @@ func (j *JSON) Stack(s *event.Stack) []byte {
 		m = strconv.AppendBool(append(m, `,"inlined":`...), f.Inlined)
 		m = AppendString(AppendString(m, "object", f.Object), "build_id", f.BuildID.String())
 		if f.Address != 0 {
-			m = appendHex(m, "address", uint64(f.Address))
+			m = AppendHex(m, "address", uint64(f.Address))
 		}
 		if f.Function == "" && placed(f) {
-			m = appendHex(m, "offset", uint64(f.Offset))
+			m = AppendHex(m, "offset", uint64(f.Offset))
 		}
 		m[open] = '{'
 		m = append(m, '}')
@@ -180,6 +180,7 @@ func AppendInt(dst []byte, key string, n int64) []byte {
 	return strconv.AppendInt(AppendKey(dst, key), n, 10)
 }
 
-func appendHex(dst []byte, key string, n uint64) []byte {
+// AppendHex appends a comma and a member whose value is an address.
+func AppendHex(dst []byte, key string, n uint64) []byte {
 	return append(strconv.AppendUint(append(AppendKey(dst, key), `"0x`...), n, 16), '"')
 }

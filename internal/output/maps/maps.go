@@ -4,7 +4,6 @@ package maps
 import (
 	"bufio"
 	"cmp"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"strconv"
@@ -13,15 +12,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/output/line"
 )
-
-// Row is a mapping, with its process and its time where those apply.
-type Row struct {
-	PID     int32
-	Mapping event.Mapping
-	From    event.Time
-	To      event.Time // if Ended
-	Ended   bool
-}
 
 // Origin says where rows come from, and so which columns they have.
 type Origin int
@@ -47,10 +37,10 @@ func NewPrinter(out io.Writer, origin Origin, json bool) *Printer {
 }
 
 // Print prints a row. A failure shows in Close.
-func (p *Printer) Print(r *Row) {
+func (p *Printer) Print(r *event.MappingSpan) {
 	dst := p.out.AvailableBuffer()
 	if p.json {
-		dst = r.AppendJSON(dst, p.origin)
+		dst = AppendJSON(dst, r, p.origin)
 	} else {
 		dst = p.appendText(dst, r)
 	}
@@ -69,7 +59,7 @@ const (
 	buildIDWidth = 10
 )
 
-func (p *Printer) appendText(dst []byte, r *Row) []byte {
+func (p *Printer) appendText(dst []byte, r *event.MappingSpan) []byte {
 	if p.timeWidth == 0 {
 		p.timeWidth = len(line.AppendTime(nil, r.From)) + 4
 		if p.origin != OfFile {
@@ -117,37 +107,26 @@ func (p *Printer) appendText(dst []byte, r *Row) []byte {
 	return dst
 }
 
-// AppendJSON appends the row as an object, without the keys that do not apply.
-func (r *Row) AppendJSON(dst []byte, origin Origin) []byte {
-	m := &r.Mapping
-	hexadecimal := func(key string, v uint64) {
-		dst = append(strconv.AppendUint(append(append(dst, key...), `"0x`...), v, 16), '"')
+// AppendJSON appends a row as an object, without the keys that do not apply.
+func AppendJSON(dst []byte, r *event.MappingSpan, origin Origin) []byte {
+	m, open := &r.Mapping, len(dst)
+	if origin != OfFile {
+		dst = line.AppendInt(dst, "pid", int64(r.PID))
 	}
-	if dst = append(dst, '{'); origin != OfFile {
-		dst = append(strconv.AppendInt(append(dst, `"pid":`...), int64(r.PID), 10), ',')
+	if dst = line.AppendHex(line.AppendHex(dst, "start", uint64(m.Start)), "end", uint64(m.End)); !m.WholeObject {
+		dst = line.AppendString(line.AppendHex(dst, "offset", uint64(m.Offset)), "perms", m.Perms.String())
 	}
-	hexadecimal(`"start":`, uint64(m.Start))
-	hexadecimal(`,"end":`, uint64(m.End))
-	if !m.WholeObject {
-		hexadecimal(`,"offset":`, uint64(m.Offset))
-		dst = append(append(append(dst, `,"perms":"`...), m.Perms.String()...), '"')
-	}
-	if m.Path != "" {
-		dst = text.AppendJSON(append(dst, `,"path":`...), m.Path)
-	}
-	if m.Deleted {
+	if dst = line.AppendString(dst, "path", m.Path); m.Deleted {
 		dst = append(dst, `,"deleted":true`...)
 	}
-	if m.BuildID != "" {
-		dst = append(hex.AppendEncode(append(dst, `,"build_id":"`...), []byte(m.BuildID)), '"')
-	}
-	if m.Inode != 0 {
+	if dst = line.AppendString(dst, "build_id", m.BuildID.String()); m.Inode != 0 {
 		dst = fmt.Appendf(dst, `,"device":"%02x:%02x","inode":%d`, m.Major, m.Minor, m.Inode)
 	}
 	if origin == OfTrace {
-		if dst = strconv.AppendInt(append(dst, `,"from_ns":`...), int64(r.From), 10); r.Ended {
-			dst = strconv.AppendInt(append(dst, `,"to_ns":`...), int64(r.To), 10)
+		if dst = line.AppendInt(dst, "from_ns", int64(r.From)); r.Ended {
+			dst = line.AppendInt(dst, "to_ns", int64(r.To))
 		}
 	}
+	dst[open] = '{'
 	return append(dst, '}')
 }

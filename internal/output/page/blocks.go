@@ -2,6 +2,7 @@ package page
 
 import (
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 )
 
@@ -73,11 +74,7 @@ func (bs *blocks) strip(r *record) *strip {
 		return nil
 	}
 	if bs.last == nil {
-		if bs.threads == nil {
-			bs.threads = map[laneKey]*[maxLevels]*strip{}
-		}
-		bs.last = new([maxLevels]*strip)
-		bs.threads[r.thread] = bs.last
+		bs.last = grow.Put(&bs.threads, r.thread, new([maxLevels]*strip))
 	}
 	s := &strip{thread: r.thread, comm: r.comm, depth: r.depth}
 	bs.last[r.depth], bs.strips = s, append(bs.strips, s)

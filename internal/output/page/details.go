@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -112,15 +113,11 @@ func (d *details) show(node int32) int {
 		d.stacks.Shortened = true
 		return -1
 	}
-	if d.nodeIDs == nil {
-		d.nodeIDs, d.frameIDs = map[int32]int{}, map[int32]int{}
-	}
 	n := d.stacks.Nodes[node]
 	parent := d.show(n.Parent)
-	d.nodeIDs[node] = len(d.shown.Parent)
 	d.shown.Parent, d.shown.Name = append(d.shown.Parent, parent), append(d.shown.Name, d.frame(n.Frame))
 	d.size += 12
-	return d.nodeIDs[node]
+	return grow.Put(&d.nodeIDs, node, len(d.shown.Parent)-1)
 }
 
 // frame shows a frame as its name, a tab, and its place.
@@ -135,8 +132,8 @@ func (d *details) frame(frame int32) int {
 		if f.Inlined {
 			b = append(b, " (inlined)"...)
 		}
-		id = len(d.shown.Frames)
-		d.frameIDs[frame], d.shown.Frames = id, append(d.shown.Frames, string(b))
+		id = grow.Put(&d.frameIDs, frame, len(d.shown.Frames))
+		d.shown.Frames = append(d.shown.Frames, string(b))
 		d.size += jsonSize(string(b))
 	}
 	return id

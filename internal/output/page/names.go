@@ -3,6 +3,7 @@ package page
 import (
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 )
 
@@ -34,12 +35,8 @@ type nameTable struct {
 }
 
 func (t *nameTable) id(name string) int {
-	id, ok := t.ids[name]
-	if ok {
+	if id, ok := t.ids[name]; ok {
 		return id
-	}
-	if t.ids == nil {
-		t.ids = map[string]int{}
 	}
 	whole, limit := text.Safe(name), maxNameBytes
 	if t.size > nameBudget {
@@ -48,8 +45,8 @@ func (t *nameTable) id(name string) int {
 	if len(whole) > limit {
 		t.cut++
 	}
-	id = len(t.list)
-	t.ids[name], t.list = id, append(t.list, cut(whole, limit))
+	id := grow.Put(&t.ids, name, len(t.list))
+	t.list = append(t.list, cut(whole, limit))
 	t.size += jsonSize(t.list[id])
 	return id
 }

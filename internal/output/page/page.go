@@ -8,6 +8,7 @@ package page
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"encoding/base64"
@@ -42,14 +43,6 @@ const (
 	maxNoteBytes = 2000
 )
 
-// Mapping is a range of a process's addresses, over the time that it was mapped.
-type Mapping struct {
-	PID int32
-	event.Mapping
-	From, To event.Time
-	Ended    bool
-}
-
 // Options say what else the page shows.
 type Options struct {
 	// Slower, if positive, keeps only the calls that took longer.
@@ -59,7 +52,7 @@ type Options struct {
 	// From leaves out the events before it.
 	From *event.Time
 	// Mappings and Grids are called once, after the last event.
-	Mappings func() []Mapping
+	Mappings func() []event.MappingSpan
 	Grids    func() []view.Grid
 }
 
@@ -196,7 +189,7 @@ func (p *page) Close() error {
 	p.nester.Close()
 	var names nameTable
 	d := data{
-		Title: shorten(strings.Join(p.info.Command, " ")), Facts: p.facts(),
+		Title: cmp.Or(shorten(strings.Join(p.info.Command, " ")), p.info.Format+" trace"), Facts: p.facts(),
 		Origin: strconv.FormatInt(int64(p.origin), 10), Duration: int64(max(0, p.end-p.origin)),
 		Events: p.events, Lost: grouped(p.gaps.Lost), Missing: p.missing, Unfinished: p.unfinished, Warnings: p.warnings(),
 	}
@@ -208,9 +201,6 @@ func (p *page) Close() error {
 	}
 	if p.early > 0 {
 		p.leaveOut("%s of the calls began before --from. Their whole durations count, and their time before it counts as self time.", p.early)
-	}
-	if d.Title == "" {
-		d.Title = p.info.Format + " trace"
 	}
 	if p.gaps.Uncounted {
 		d.Lost = "over " + d.Lost

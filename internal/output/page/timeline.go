@@ -71,10 +71,7 @@ func (t *timeline) add(c *calls.Call) {
 // trim moves what exceeds a pool's budget into the blocks.
 func (t *timeline) trim(p *pool) {
 	slices.SortFunc(p.records, func(a, b ranked) int {
-		if a.rank != b.rank {
-			return cmp.Compare(b.rank, a.rank)
-		}
-		return int(a.depth - b.depth)
+		return cmp.Or(cmp.Compare(b.rank, a.rank), int(a.depth-b.depth))
 	})
 	p.size = 0
 	lanes, named := map[laneKey]bool{}, map[*calls.Function]bool{}

@@ -168,12 +168,10 @@ func (t *Tree) frame(f Frame) int32 {
 	if !t.detailed {
 		f = Frame{Name: f.Name}
 	}
-	id, ok := t.frameIDs[f]
-	if !ok {
-		id = int32(len(t.Frames))
-		t.frameIDs[f], t.Frames = id, append(t.Frames, f)
-	}
-	return id
+	return grow.Entry(&t.frameIDs, f, func() int32 {
+		t.Frames = append(t.Frames, f)
+		return int32(len(t.Frames) - 1)
+	})
 }
 
 func (t *Tree) child(parent, frame int32) int32 {

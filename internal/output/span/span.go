@@ -16,6 +16,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 )
@@ -159,11 +160,7 @@ func (p *Pairer) keyOf(e *event.Event, s *side, thread calls.Key) (k key, ok boo
 }
 
 func (p *Pairer) warn(message string) {
-	if p.warned == nil {
-		p.warned = map[string]bool{}
-	}
-	if !p.warned[message] {
-		p.warned[message] = true
+	if grow.Add(&p.warned, message) {
 		p.Note("warning: " + message)
 	}
 }
@@ -198,14 +195,7 @@ func (p *Pairer) begin(e *event.Event, s *side, k key, thread calls.Key) error {
 }
 
 func (p *Pairer) insert(k key, open *start) {
-	if p.processes == nil {
-		p.processes = map[int32]map[key]*queue{}
-	}
-	queues := p.processes[open.thread.PID]
-	if queues == nil {
-		queues = map[key]*queue{}
-		p.processes[open.thread.PID] = queues
-	}
+	queues := grow.Entry(&p.processes, open.thread.PID, func() map[key]*queue { return map[key]*queue{} })
 	if q := queues[k]; q == nil {
 		queues[k] = &queue{open, open}
 	} else {

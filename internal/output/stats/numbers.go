@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/value"
 )
 
@@ -54,10 +55,8 @@ func (n *Numbers) AddTimes(v value.Value, times uint64) bool {
 		n.Greatest = v
 	}
 	n.Quantiles.AddTimes(x, times)
-	if n.counts == nil {
-		n.counts = map[int]uint64{}
-	}
-	n.counts[cmp.Compare(x, 0)*(exponent-1+exponentBias)] += times
+	bucket := cmp.Compare(x, 0) * (exponent - 1 + exponentBias)
+	grow.Put(&n.counts, bucket, n.counts[bucket]+times)
 	return true
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/output/calls"
@@ -50,11 +51,8 @@ func (p *Picker) pathIn(s *event.Schema) valuePath {
 
 func (p *Picker) offer(name string) {
 	const most = 1000
-	if p.others == nil {
-		p.others = map[string]bool{}
-	}
 	if len(p.others) < most {
-		p.others[name] = true
+		grow.Add(&p.others, name)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/output/calls"
 	"github.com/sonde-trace/sonde/internal/output/line"
@@ -83,13 +84,10 @@ func (t *top) netInGroup(c *calls.Call, r *stats.Row) (net time.Duration) {
 	if len(sums) < len(inside) {
 		sums, inside = inside, sums
 	}
-	if sums == nil {
-		sums = map[*stats.Row]time.Duration{}
-	}
 	for row, d := range inside {
 		sums[row] += d
 	}
-	sums[r] += net
+	grow.Put(&sums, r, sums[r]+net)
 	t.inside[around] = sums
 	return net
 }

@@ -117,8 +117,6 @@ func whole(size int64, at Source) Slot {
 	return Slot{Known: true, Parts: []Part{{Size: size, Source: at}}}
 }
 
-func roundUp(n, to int64) int64 { return (n + to - 1) / to * to }
-
 // Prologue is what a function's first instructions do with what they were
 // given, along the path on which no branch is taken. Addresses in the frame
 // count from the stack pointer at the function's entry.

@@ -103,7 +103,7 @@ func systemV(params []*types.Type, result *types.Type, byLLVM bool) Signature {
 			break
 		}
 		if !fits {
-			stack = roundUp(stack, max(align, wordSize))
+			stack = addr.AlignUp(stack, max(align, wordSize))
 			slot = whole(size, Source{Reg: addr.RSP, Memory: true, At: wordSize + stack})
 			stack += size
 		}

@@ -107,7 +107,7 @@ func (u *arm64Used) take(t *types.Type) Slot {
 // takeIntegers never splits a value, and uses no register after one has not fitted.
 func (u *arm64Used) takeIntegers(size, align int64) Slot {
 	if align > wordSize {
-		u.integers = roundUp(u.integers, 2)
+		u.integers = addr.AlignUp(u.integers, 2)
 	}
 	slot := Slot{Known: true}
 	for offset := int64(0); offset < size; offset += wordSize {
@@ -120,7 +120,7 @@ func (u *arm64Used) takeIntegers(size, align int64) Slot {
 }
 
 func (u *arm64Used) push(size, align int64) Slot {
-	at := roundUp(u.stack, min(max(align, wordSize), 2*wordSize))
+	at := addr.AlignUp(u.stack, min(max(align, wordSize), 2*wordSize))
 	u.stack = at + size
 	return whole(size, Source{Reg: addr.ARM64SP, Memory: true, At: at})
 }

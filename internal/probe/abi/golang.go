@@ -23,19 +23,19 @@ func (m *Machine) Go(params, results []*types.Type) (s Signature, reserved int64
 				}
 				continue
 			}
-			reserved = roundUp(reserved, t.Align())
+			reserved = addr.AlignUp(reserved, t.Align())
 			slots[i] = whole(t.Size, m.stack(m.GoGap+reserved))
 			reserved += t.Size
 		}
-		reserved = roundUp(reserved, wordSize)
+		reserved = addr.AlignUp(reserved, wordSize)
 		return slots
 	}
 	s.Params = assign(params, true)
 	s.Results = assign(results, false)
 	for _, t := range spilled {
-		reserved = roundUp(reserved, t.Align()) + t.Size
+		reserved = addr.AlignUp(reserved, t.Align()) + t.Size
 	}
-	return s, roundUp(reserved, wordSize)
+	return s, addr.AlignUp(reserved, wordSize)
 }
 
 type goRegisters struct {

@@ -39,37 +39,33 @@ func parseEndpoint(text string) (p endpoint, ok bool) {
 	return p, p.hosts.IsValid()
 }
 
-// isNetworkAddress reports whether a spelling is that of a host or a socket.
-func isNetworkAddress(word plan.Shape) bool {
-	switch s := word.(type) {
-	case plan.Switch:
-		return slices.ContainsFunc(s.Cases, func(c plan.Case) bool { return isNetworkAddress(c.Shape) })
-	case plan.Spelling:
-		return s.Notation == plan.IPv4 || s.Notation == plan.IPv6 || s.Notation == plan.UnixSocket
+// anySpelling reports whether a word may be spelled in a way that passes a test.
+func anySpelling(word plan.Shape, test func(plan.Spelling) bool) bool {
+	if s, ok := word.(plan.Switch); ok {
+		return slices.ContainsFunc(s.Cases, func(c plan.Case) bool { return anySpelling(c.Shape, test) })
 	}
-	return false
+	s, ok := word.(plan.Spelling)
+	return ok && test(s)
+}
+
+func isNetworkAddress(s plan.Spelling) bool {
+	return s.Notation == plan.IPv4 || s.Notation == plan.IPv6 || s.Notation == plan.UnixSocket
+}
+
+func hasPort(s plan.Spelling) bool {
+	return s.Notation == plan.IPv4 && len(s.Parts) == 2 || s.Notation == plan.IPv6 && len(s.Parts) == 4
 }
 
 // onStyled compares a network address as it is written, and all else by its content.
 func (t *test) onStyled(s plan.Styled) plan.Cond {
-	if t.Kind != spec.String || !isNetworkAddress(s.Text) {
+	if t.Kind != spec.String || !anySpelling(s.Text, isNetworkAddress) {
 		return t.on(s.Content)
 	}
 	t.isAddress = true
-	if p, ok := parseEndpoint(t.Text); !ok || t.op != "==" || p.hasPort && !hasPort(s.Text) {
+	if p, ok := parseEndpoint(t.Text); !ok || t.op != "==" || p.hasPort && !anySpelling(s.Text, hasPort) {
 		return never
 	}
 	return t.on(s.Text)
-}
-
-func hasPort(word plan.Shape) bool {
-	switch s := word.(type) {
-	case plan.Switch:
-		return slices.ContainsFunc(s.Cases, func(c plan.Case) bool { return hasPort(c.Shape) })
-	case plan.Spelling:
-		return s.Notation == plan.IPv4 && len(s.Parts) == 2 || s.Notation == plan.IPv6 && len(s.Parts) == 4
-	}
-	return false
 }
 
 func (t *test) onAddress(s plan.Spelling) plan.Cond {

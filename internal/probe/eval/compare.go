@@ -413,7 +413,7 @@ func (t *test) onString(s plan.String) plan.Cond {
 		return never
 	}
 	t.fits = true
-	equal, less := plan.Equal{String: s, Text: t.Text}, plan.Less{String: s, Text: t.Text}
+	equal, less := plan.Compare{String: s, Text: t.Text}, plan.Compare{Less: true, String: s, Text: t.Text}
 	switch t.op {
 	case "~":
 		return plan.Glob{String: s, Pattern: t.Text}

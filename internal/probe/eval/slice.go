@@ -9,8 +9,6 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/varloc"
 )
 
-var byteType = types.Scalar(types.Int, 1, false, "unsigned char")
-
 func isByte(t *types.Type) bool { return t.Size == 1 && (t.Kind == types.Int || t.Kind == types.Char) }
 
 // slice evaluates o[from:to]. Bytes are a string, and so is memory of no type.
@@ -50,11 +48,11 @@ func (e *Evaluator) sliceable(o varloc.Object, at spec.Span) (Sequence, *Error) 
 	case o.MayPoint:
 		return s, errMayPoint(at)
 	case !ok && o.Type.Kind == types.Int && o.Type.Size == varloc.WordSize:
-		return Sequence{At: varloc.InMemory(e.BitsOf(o)), Elem: byteType}, nil
+		return Sequence{At: varloc.InMemory(e.BitsOf(o)), Elem: ByteType}, nil
 	case !ok || s.IsBits || s.Elem.Kind == types.Func:
 		return s, Errorf(at, "%s has no elements in a row; [a:b] takes a pointer, an array, a vector or a string", describeType(o.Type))
 	case s.Elem.Kind == types.Void:
-		s.Elem = byteType
+		s.Elem = ByteType
 	case s.Elem.Size < 0 && !s.Elem.Bound.Valid():
 		return s, Errorf(at, "the size of %s is not known; to count bytes, cast the pointer to (char *)", s.Elem)
 	}
@@ -185,3 +183,6 @@ func byteCount(s Sequence, most int64) *plan.Expr {
 	limit := plan.Const(uint64(most))
 	return plan.Select(s.Length.Below(limit), s.Length, limit).Times(s.Elem.Size)
 }
+
+// ByteType is that of the bytes of a text.
+var ByteType = types.Scalar(types.Int, 1, false, "unsigned char")

@@ -56,5 +56,5 @@ func equalsWide(s plan.WideString, text string) plan.Cond {
 	if s.Terminated && strings.HasSuffix(text, "\x00") {
 		first.Len = plan.Const(uint64(len(want)))
 	}
-	return plan.Equal{String: first, Text: string(want)}
+	return plan.Compare{String: first, Text: string(want)}
 }

@@ -82,6 +82,7 @@ func (s sample) readAll(t testing.TB, patches []byte) (count int) {
 }
 
 func TestDamageNeverPanics(t *testing.T) {
+	testprog.Long(t)
 	r := rand.New(rand.NewPCG(1, 1))
 	for _, s := range samples(t) {
 		if count := s.readAll(t, nil); count < 80 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/bulk"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 )
@@ -113,10 +114,9 @@ func (f *Finder) markedDuplicates(copies []instance, body *isa.Body, known map[s
 	added := map[start]bool{}
 	for _, row := range rows {
 		candidates, here := byDecl[position(row)], start{row.Addr, position(row)}
-		if len(candidates) == 0 || known[here] || added[here] {
+		if len(candidates) == 0 || known[here] || !grow.Add(&added, here) {
 			continue
 		}
-		added[here] = true
 		i := slices.IndexFunc(candidates, func(c instance) bool { return c.die.Contains(row.Addr) })
 		at := f.inlinedPlace(candidates[max(i, 0)], row.Addr, row.View, body)
 		if i < 0 && len(candidates) > 1 { // Whose start it is, and so where its values are, is unknown.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/spec"
 )
 
@@ -50,11 +51,7 @@ func (f *Finder) fileSources(name string) []Source {
 	byFile := map[string]Source{}
 	matches := map[string]bool{}
 	add := func(file string, line int, at addr.Linked) {
-		match, ok := matches[file]
-		if !ok {
-			match = fileMatches(name, file)
-			matches[file] = match
-		}
+		match := grow.Entry(&matches, file, func() bool { return fileMatches(name, file) })
 		if !match || line == 0 {
 			return
 		}
@@ -136,8 +133,7 @@ func (f *Finder) findLine(found *Found, p *spec.Probe) error {
 func (f *Finder) placesOf(s Source, line int) (places []Place) {
 	seen := map[addr.Linked]bool{}
 	for _, a := range s.Lines[line] {
-		if body := f.BodyAt(a); body != nil && !seen[body.Entry] {
-			seen[body.Entry] = true
+		if body := f.BodyAt(a); body != nil && grow.Add(&seen, body.Entry) {
 			places = append(places, f.linePlaces(body, s.File, line)...)
 		}
 	}

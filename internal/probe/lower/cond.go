@@ -17,12 +17,11 @@ func (c *compiler) test(cond plan.Cond) operand {
 	switch cond := cond.(type) {
 	case plan.NonZero:
 		return c.result(step{kind: StepTruth, a: c.value(cond.X)})
-	case plan.Equal:
-		cond.String.Max = len(cond.Text) + 1
+	case plan.Compare:
+		if cond.String.Max = len(cond.Text) + 1; cond.Less {
+			return c.testString(StepLess, cond.String, cond.Text)
+		}
 		return c.testString(StepEqual, cond.String, cond.Text)
-	case plan.Less:
-		cond.String.Max = len(cond.Text) + 1
-		return c.testString(StepLess, cond.String, cond.Text)
 	case plan.Glob:
 		return c.testString(StepGlob, cond.String, cond.Pattern)
 	case plan.And:
@@ -55,11 +54,9 @@ func (c *compiler) outcome(cond plan.Cond) operand {
 
 // testBoth combines two conditions. It passes over b if a is decisive.
 func (c *compiler) testBoth(combine StepKind, decisive uint64, a, b plan.Cond) operand {
-	outcome, second, end := c.newCell(), c.label(), c.label()
+	outcome, end := c.newCell(), c.label()
 	c.move(outcome, c.test(a))
-	c.unless(outcome.operand(), decisive, second)
-	c.jump(end)
-	c.bind(second)
+	c.when(outcome.operand(), decisive, end)
 	c.branch(func() { c.emit(step{kind: combine, dst: outcome, a: outcome.operand(), b: c.test(b)}) })
 	c.bind(end)
 	return outcome.operand()
@@ -81,10 +78,8 @@ func (c *compiler) filter(cond plan.Cond, rejected label) {
 	if cond == nil {
 		return
 	}
-	outcome, failed, passed := c.test(cond), c.label(), c.label()
-	c.unless(outcome, IsTrue, failed)
-	c.jump(passed)
-	c.bind(failed)
+	outcome, passed := c.test(cond), c.label()
+	c.when(outcome, IsTrue, passed)
 	c.unless(outcome, IsUnknown, rejected)
 	c.count(Unknown)
 	c.jump(rejected)

@@ -62,10 +62,8 @@ func (h *hash) isNull(address *plan.Expr) {
 
 // unlessAvailable adds that a number is unavailable, and nothing if it is not.
 func (h *hash) unlessAvailable(x operand, mark uint64, why ...*plan.Expr) {
-	missing, end := h.label(), h.label()
-	h.emit(step{kind: StepIf, a: x, b: x, other: missing})
-	h.jump(end)
-	h.bind(missing)
+	end := h.label()
+	h.unlessFails(step{kind: StepIf, a: x, b: x}, end)
 	h.branch(func() {
 		h.fold(constant(FoldUnavailable + mark))
 		h.reasons(why...)

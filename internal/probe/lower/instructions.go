@@ -118,15 +118,13 @@ func (c *compiler) latestFirst(exits []compiledSite, spare Cell) {
 		})
 		c.run(peek, peek.reads)
 	}
-	again, some := c.label(), c.label()
+	again := c.label()
 	c.bind(again)
 	c.emit(step{kind: StepSet, dst: latest})
 	for i := range exits {
 		c.emit(step{kind: StepMax, dst: latest, a: latest.operand(), b: (began + Cell(i)).operand()})
 	}
-	c.unless(latest.operand(), 0, some)
-	c.jump(stop)
-	c.bind(some)
+	c.when(latest.operand(), 0, stop)
 	for i, e := range exits {
 		next := c.label()
 		c.emit(step{kind: StepIf, a: (began + Cell(i)).operand(), b: latest.operand(), other: next})

@@ -12,11 +12,9 @@ func (c *compiler) mark(call *plan.Call, m *plan.Mark, entry uint32) {
 	c.code.Saved = max(c.code.Saved, 1)
 	p := c.instruction(m.At, false)
 	p.repeats = append(p.repeats, c.fragment(&m.Site, nil, func(done label) {
-		owner, frame, open := c.owner(call.Task), c.value(m.Frame), c.label()
+		owner, frame := c.owner(call.Task), c.value(m.Frame)
 		c.key(owner, frame, entry, done)
-		c.unless(c.result(step{kind: StepPeek}), 0, open)
-		c.jump(done)
-		c.bind(open)
+		c.when(c.result(step{kind: StepPeek}), 0, done)
 		c.key(owner, frame, entry|markBit, done)
 		c.emit(step{kind: StepSave, a: constant(uint64(m.Line))})
 		c.emit(step{kind: StepPut, a: constant(0), other: done})

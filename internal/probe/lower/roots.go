@@ -17,12 +17,7 @@ func (c *compiler) checkRoots(s *plan.Start) (unlessUnder func(outside label)) {
 		return func(label) {}
 	}
 	word := c.result(step{kind: StepRoots, a: c.value(s.Task)})
-	return func(outside label) {
-		under := c.label()
-		c.unless(word, 0, under)
-		c.jump(outside)
-		c.bind(under)
-	}
+	return func(outside label) { c.when(word, 0, outside) }
 }
 
 // rootAt reads the word at a root. It also gives the root's name, and whether the word has that.

@@ -203,13 +203,11 @@ func (c *compiler) ifElse(s plan.If) {
 }
 
 func (c *compiler) loop(s plan.Loop) {
-	state, again, body := c.site.scan, c.label(), c.label()
+	state, again := c.site.scan, c.label()
 	outer := state.afterLoop
 	state.afterLoop = c.label()
 	c.bind(again)
-	c.unless(state.rounds.operand(), 0, body)
-	c.jump(state.gaveUp)
-	c.bind(body)
+	c.when(state.rounds.operand(), 0, state.gaveUp)
 	c.emit(step{kind: BinaryStep(plan.OpSub), dst: state.rounds, a: state.rounds.operand(), b: constant(1)})
 	c.block(s.Body)
 	c.jump(again)

@@ -65,10 +65,7 @@ func (c *compiler) choice(s plan.Switch) {
 			x := c.value(s.X)
 			c.unless(c.binary(BinaryStep(plan.OpEq), x, x), 1, end) // It is unavailable.
 			for _, arm := range s.Cases {
-				next := c.label()
-				c.unless(x, arm.When, next)
-				c.jump(end)
-				c.bind(next)
+				c.when(x, arm.When, end)
 			}
 		}, func() { c.shape(s.Default) })
 	})

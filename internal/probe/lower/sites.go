@@ -146,10 +146,7 @@ func (c *compiler) key(task, frame operand, source uint32, failed label) {
 
 // write writes the record and goes to done. If the ring is full it goes on.
 func (c *compiler) write(source uint32, marked bool, done label) {
-	full := c.label()
-	c.emit(step{kind: StepEmit, n: Tag(source, marked), other: full})
-	c.jump(done)
-	c.bind(full)
+	c.unlessFails(step{kind: StepEmit, n: Tag(source, marked)}, done)
 }
 
 func (c *compiler) count(which Counter) { c.emit(step{kind: StepCount, n: uint32(which)}) }

@@ -70,9 +70,6 @@ func (c *compiler) totalCall(given *plan.Call) bool {
 	for i := range call.Marks {
 		c.mark(call.Call, &call.Marks[i], call.source)
 	}
-	for i := range call.Marks {
-		c.mark(call.Call, &call.Marks[i], call.source)
-	}
 	c.start(&call.Start, call.source, func(done label) { c.totalEntry(call, done) })
 	return true
 }
@@ -176,7 +173,7 @@ func (c *compiler) totalExit(call *totalCall, exit *plan.Exit, all []needed, uns
 	}
 	source := c.source(Source{Call: call.Call, Exit: exit, Totals: t.Totals})
 	f := c.fragment(&exit.Site, call.needs, func(done label) {
-		rejected, unsent, full, gap := c.label(), c.label(), c.label(), c.label()
+		rejected, unsent, full := c.label(), c.label(), c.label()
 		c.takeEntry(call.Call, exit, call.source, done)
 		state := c.restore(savedValue{expr: call.row})
 		row := c.binary(BinaryStep(plan.OpAnd), state, constant(^uint64(Unsent)))
@@ -226,9 +223,7 @@ func (c *compiler) totalExit(call *totalCall, exit *plan.Exit, all []needed, uns
 			c.closeLedgers(call, exit, false)
 		}
 		ifSent(done)
-		c.emit(step{kind: StepEmit, n: Tag(source, true), other: gap})
-		c.jump(done)
-		c.bind(gap)
+		c.write(source, true, done)
 		c.count(Gaps)
 	})
 	p := c.instruction(exit.At, call.ReturnProbe)

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -104,6 +105,19 @@ func (c *compiler) unavailable() operand { return c.result(step{kind: StepSet, n
 // unless goes to a label unless x is available and equals k.
 func (c *compiler) unless(x operand, k uint64, to label) {
 	c.emit(step{kind: StepIf, a: x, b: constant(k), other: to})
+}
+
+// when goes to a label if x is available and equals k.
+func (c *compiler) when(x operand, k uint64, to label) {
+	c.unlessFails(step{kind: StepIf, a: x, b: constant(k)}, to)
+}
+
+// unlessFails emits a step, and goes to a label if it succeeds.
+func (c *compiler) unlessFails(s step, to label) {
+	s.other = c.label()
+	c.emit(s)
+	c.jump(to)
+	c.bind(s.other)
 }
 
 // record makes records carry a register.
@@ -227,10 +241,9 @@ func (c *compiler) coverOperands(x *plan.Expr) {
 		c.cover(x.A)
 		return
 	}
-	if c.site.covered[x] {
+	if !grow.Add(&c.site.covered, x) {
 		return
 	}
-	c.site.covered[x] = true
 	c.site.trail = append(c.site.trail, fact{covered: x})
 	c.cover(x.A)
 	c.cover(x.B)

@@ -3,6 +3,7 @@ package patch
 import (
 	"testing"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -43,10 +44,10 @@ func BenchmarkCalls(b *testing.B) {
 	for name, most := range map[string]int{"one": 1, "all": 1 << 30} {
 		b.Run(name, func(b *testing.B) {
 			benchmark(b, "/usr/bin/python3.11-dbg", "python3.11-dbg", func(f *File) *Layout {
-				var wanted []Function
+				var wanted []addr.Linked
 				for s := range f.module.ELF().CodeSymbols() {
 					if s.IsFunc() && len(wanted) < most {
-						wanted = append(wanted, Function{Entry: s.Addr})
+						wanted = append(wanted, s.Addr)
 					}
 				}
 				return f.Calls(wanted, nil, nil)

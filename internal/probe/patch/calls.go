@@ -12,30 +12,23 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/patch/flow"
 )
 
-// Function is a function whose calls are wanted.
-type Function struct {
-	Entry addr.Linked
-}
-
-func (fn Function) site() Site { return Site{At: fn.Entry, Hook: Enter, Cookie: 0} }
-
 // maxParts bounds the pieces of code that one function is followed into.
 const maxParts = 64
 
 // addCall places the entry and the exits of a function. After an error the caller must undo.
-func (p *planner) addCall(fn Function) error {
-	f, i, err := p.instruction(fn.Entry)
+func (p *planner) addCall(start addr.Linked) error {
+	f, i, err := p.instruction(start)
 	if err != nil {
 		return err
 	}
-	entry := fn.site()
+	entry := Site{At: start, Hook: Enter}
 	if f.Go != nil {
 		if f.Go.SPWrite || f.Go.TopFrame {
 			return errors.New("it switches stacks or starts one")
 		}
 		entry.At = f.AfterStackCheck()
-		entry.Cookie = uint32(entry.At - fn.Entry)
-	} else if size, known := p.code.FrameSize(fn.Entry); known && size != p.code.Set.EntryFrameSize() {
+		entry.Cookie = uint32(entry.At - start)
+	} else if size, known := p.code.FrameSize(start); known && size != p.code.Set.EntryFrameSize() {
 		return errors.New("it is a part of another function, and is not entered by a call")
 	}
 	exits, err := p.exits(f.Func, i)

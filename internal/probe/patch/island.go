@@ -2,6 +2,7 @@ package patch
 
 import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // An island is a long jump in bytes that are otherwise unused. It serves an
@@ -23,12 +24,9 @@ type islands struct {
 }
 
 func (s *islands) add(n island) {
-	if s.bytes == nil {
-		s.bytes = map[addr.Linked]bool{}
-	}
 	s.list = append(s.list, n)
 	for a := range addr.Linked(islandSize) {
-		s.bytes[n.at+a] = true
+		grow.Add(&s.bytes, n.at+a)
 	}
 }
 

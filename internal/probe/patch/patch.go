@@ -112,7 +112,7 @@ func (f *File) Place(sites []Site, keep []addr.Range) *Layout {
 // Calls is like [File.Place] for others, and then adds the entry and all exits
 // of each wanted function, or none of them. The cookie of an entry is its distance
 // from the function's start. A function that is left out is refused as Site{Entry, Enter, 0}.
-func (f *File) Calls(wanted []Function, keep []addr.Range, others []Site) *Layout {
+func (f *File) Calls(wanted []addr.Linked, keep []addr.Range, others []Site) *Layout {
 	layout, err := f.plan(wanted, keep, others)
 	if err == nil {
 		return layout
@@ -122,12 +122,12 @@ func (f *File) Calls(wanted []Function, keep []addr.Range, others []Site) *Layou
 		layout.Refused = append(layout.Refused, Refusal{s, err.Error()})
 	}
 	for _, fn := range wanted {
-		layout.Refused = append(layout.Refused, Refusal{fn.site(), err.Error()})
+		layout.Refused = append(layout.Refused, Refusal{Site{At: fn, Hook: Enter}, err.Error()})
 	}
 	return layout
 }
 
-func (f *File) plan(wanted []Function, keep []addr.Range, others []Site) (_ *Layout, err error) {
+func (f *File) plan(wanted []addr.Linked, keep []addr.Range, others []Site) (_ *Layout, err error) {
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &err)
 	p := newPlanner(f, keep)
 	p.sites = make([]placed, 0, len(others)+3*len(wanted))
@@ -150,9 +150,9 @@ func (f *File) plan(wanted []Function, keep []addr.Range, others []Site) (_ *Lay
 	for _, fn := range wanted {
 		if err := p.addCall(fn); err != nil {
 			p.undo(0)
-			refused = append(refused, Refusal{fn.site(), err.Error()})
+			refused = append(refused, Refusal{Site{At: fn, Hook: Enter}, err.Error()})
 		} else {
-			entries = append(entries, fn.Entry)
+			entries = append(entries, fn)
 		}
 		p.commit()
 	}

@@ -8,6 +8,7 @@ import (
 	"sort"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/patch/flow"
 )
 
@@ -73,12 +74,7 @@ func newPlanner(f *File, keep []addr.Range) *planner {
 }
 
 func (p *planner) function(f *flow.Func) *function {
-	fn := p.funcs[f]
-	if fn == nil {
-		fn = &function{f, make([]state, len(f.Insts))}
-		p.funcs[f] = fn
-	}
-	return fn
+	return grow.Entry(&p.funcs, f, func() *function { return &function{f, make([]state, len(f.Insts))} })
 }
 
 func (f *function) is(i int, s state) bool { return f.state[i]&s != 0 }

@@ -2,7 +2,6 @@ package patch
 
 import (
 	"bytes"
-	"debug/elf"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -30,7 +29,7 @@ func (f *File) Instrumented() (sites []Site, err error) {
 			hooks[s.Addr] = hook
 		}
 	}
-	if namesHooks(bin) {
+	if bytes.Contains(bin.DynamicStrings(), []byte("__cyg_profile_func_e")) { // That spares most files the decoding of their relocations.
 		for _, r := range bin.Relocs() {
 			if hook, ok := names[r.Symbol]; ok && (r.Kind == elffile.RelocJumpSlot || r.Kind == elffile.RelocGlobDat) {
 				hooks[r.At] = hook
@@ -84,12 +83,4 @@ func (f *File) AddressesTaken(function addr.Linked) (entries []addr.Linked, err 
 	}
 	slices.Sort(entries)
 	return slices.Compact(entries), nil
-}
-
-// namesHooks is a quick test that spares most files the decoding of their relocations.
-func namesHooks(bin *elffile.File) bool {
-	at, _, ok := bin.DynamicTag(elf.DT_STRTAB)
-	size, _, _ := bin.DynamicTag(elf.DT_STRSZ)
-	names := bin.At(addr.Linked(at))
-	return ok && bytes.Contains(names[:min(size, uint64(len(names)))], []byte("__cyg_profile_func_e"))
 }

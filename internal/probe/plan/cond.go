@@ -9,17 +9,12 @@ type Cond interface{ walk(*Rewriter) Cond }
 // NonZero holds if X is not zero.
 type NonZero struct{ X *Expr }
 
-// Equal holds if a string equals Text. The string's Max is ignored.
-type Equal struct {
+// Compare holds if a string equals Text or, with Less, sorts before it by unsigned
+// bytes. The string's Max is ignored.
+type Compare struct {
 	String String
 	Text   string
-}
-
-// Less holds if a string sorts before Text, by unsigned bytes. The string's Max
-// is ignored.
-type Less struct {
-	String String
-	Text   string
+	Less   bool
 }
 
 // Glob holds if a string matches Pattern, as text.Match defines it. It is

@@ -145,10 +145,8 @@ func (d *describer) cond(c Cond) {
 	switch c := c.(type) {
 	case NonZero:
 		d.expr(c.X, false)
-	case Equal:
-		test(c.String, "==", c.Text)
-	case Less:
-		test(c.String, "<", c.Text)
+	case Compare:
+		test(c.String, map[bool]string{false: "==", true: "<"}[c.Less], c.Text)
 	case Glob:
 		test(c.String, "~", c.Pattern)
 	case And:

@@ -191,15 +191,23 @@ type Skip struct {
 // Empty reports whether the plan has no probe to arm.
 func (p *Plan) Empty() bool { return len(p.Hits)+len(p.Calls)+len(p.Indirect) == 0 }
 
+// Starts returns those of the hits, and then those of the calls.
+func (p *Plan) Starts() (all []*Start) {
+	for i := range p.Hits {
+		all = append(all, &p.Hits[i].Start)
+	}
+	for i := range p.Calls {
+		all = append(all, &p.Calls[i].Start)
+	}
+	return all
+}
+
 // WithoutRoles returns a copy of the plan in which every start is Free.
 func (p *Plan) WithoutRoles() *Plan {
 	free := *p
 	free.Hits, free.Calls = slices.Clone(p.Hits), slices.Clone(p.Calls)
-	for i := range free.Hits {
-		free.Hits[i].Role = Free
-	}
-	for i := range free.Calls {
-		free.Calls[i].Role = Free
+	for _, s := range free.Starts() {
+		s.Role = Free
 	}
 	return &free
 }

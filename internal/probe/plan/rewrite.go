@@ -1,5 +1,7 @@
 package plan
 
+import "github.com/sonde-trace/sonde/internal/core/grow"
+
 // Rewriter copies parts of a plan with some expressions replaced. What was
 // shared stays shared.
 type Rewriter struct {
@@ -30,14 +32,7 @@ func (r *Rewriter) Expr(x *Expr) *Expr {
 	if x == nil || x.Op == OpConst {
 		return x
 	}
-	y, ok := r.exprs[x]
-	if !ok {
-		if y = r.expr(x); r.exprs == nil {
-			r.exprs = map[*Expr]*Expr{}
-		}
-		r.exprs[x] = y
-	}
-	return y
+	return grow.Entry(&r.exprs, x, func() *Expr { return r.expr(x) })
 }
 
 func (r *Rewriter) expr(x *Expr) *Expr {
@@ -64,14 +59,7 @@ func (r *Rewriter) expr(x *Expr) *Expr {
 }
 
 func (r *Rewriter) memory(m *Memory) *Memory {
-	n, ok := r.memories[m]
-	if !ok {
-		if n = (&Memory{Addr: r.address(m.Addr), Size: m.Size, Len: r.Expr(m.Len)}); r.memories == nil {
-			r.memories = map[*Memory]*Memory{}
-		}
-		r.memories[m] = n
-	}
-	return n
+	return grow.Entry(&r.memories, m, func() *Memory { return &Memory{Addr: r.address(m.Addr), Size: m.Size, Len: r.Expr(m.Len)} })
 }
 
 func (r *Rewriter) scan(s *Scan) *Scan {

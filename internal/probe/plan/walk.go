@@ -47,8 +47,7 @@ func (s Switch) walk(w walker) Shape {
 }
 
 func (c NonZero) walk(r *Rewriter) Cond { return NonZero{r.Expr(c.X)} }
-func (c Equal) walk(r *Rewriter) Cond   { return Equal{r.text(c.String), c.Text} }
-func (c Less) walk(r *Rewriter) Cond    { return Less{r.text(c.String), c.Text} }
+func (c Compare) walk(r *Rewriter) Cond { return Compare{r.text(c.String), c.Text, c.Less} }
 func (c Glob) walk(r *Rewriter) Cond    { return Glob{r.text(c.String), c.Pattern} }
 func (c And) walk(r *Rewriter) Cond     { return And{r.cond(c.A), r.cond(c.B)} }
 func (c Or) walk(r *Rewriter) Cond      { return Or{r.cond(c.A), r.cond(c.B)} }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -18,39 +19,27 @@ import (
 
 func cppView(e *eval.Evaluator, o varloc.Object) eval.View {
 	template, _, isTemplate := strings.Cut(o.Type.Name, "<")
-	if o.Type.Kind != types.Struct || !isTemplate {
-		return nil
+	if read := cppReaders()[template]; read != nil && isTemplate && o.Type.Kind == types.Struct && isStandard(o.Type, template) {
+		return read(e, o)
 	}
-	var read func(*eval.Evaluator, varloc.Object) eval.View
-	switch template {
-	case "basic_string":
-		read = cppString
-	case "basic_string_view":
-		read = cppStringView
-	case "vector":
-		read = cppVector
-	case "span", "initializer_list":
-		read = cppSpan
-	case "array":
-		read = cppWrapper("_M_elems", "__elems_")
-	case "atomic":
-		read = cppWrapper("_M_i", "_M_p", "__a_value")
-	case "tuple":
-		read = cppTuple
-	case "optional":
-		read = cppOptional
-	case "unique_ptr":
-		read = cppUniquePointer
-	case "shared_ptr":
-		read = cppSharedPointer
-	default:
-		read = cppContainer(template)
-	}
-	if read == nil || !strings.HasPrefix(o.Type.DIE.QualifiedName(), "std::") {
-		return nil
-	}
-	return read(e, o)
+	return nil
 }
+
+var cppReaders = sync.OnceValue(func() map[string]reader {
+	treeLengths, tableLengths := []string{"_M_node_count", "__pair3_", "__size_"}, []string{"_M_element_count", "__p2_", "__size_"}
+	treeMap, treeSet := container(value.Map, cppTree, treeLengths...), container(value.Set, cppTree, treeLengths...)
+	hashMap, hashSet := container(value.Map, cppHashTable, tableLengths...), container(value.Set, cppHashTable, tableLengths...)
+	return map[string]reader{
+		"basic_string": cppString, "basic_string_view": cppStringView,
+		"vector": cppVector, "span": cppSpan, "initializer_list": cppSpan, "deque": cppDeque,
+		"array": cppWrapper("_M_elems", "__elems_"), "atomic": cppWrapper("_M_i", "_M_p", "__a_value"),
+		"tuple": cppTuple, "optional": cppOptional, "variant": cppVariant,
+		"unique_ptr": cppUniquePointer, "shared_ptr": cppSharedPointer,
+		"map": treeMap, "multimap": treeMap, "set": treeSet, "multiset": treeSet,
+		"unordered_map": hashMap, "unordered_multimap": hashMap, "unordered_set": hashSet, "unordered_multiset": hashSet,
+		"list": container(value.Sequence, cppList, "_M_size", "__size_alloc_", "__size_"),
+	}
+})
 
 // cppString reads a string by its members or, where clang only declares it or a part
 // of it, by the layout that each library's ABI fixes.
@@ -166,7 +155,7 @@ func cppSpan(e *eval.Evaluator, o varloc.Object) eval.View {
 	return eval.Sequence{At: e.Target(pointer).At, Length: plan.Const(extent[0]), Elem: cppCompleted(pointer.Type.Elem())}
 }
 
-func cppWrapper(names ...string) func(*eval.Evaluator, varloc.Object) eval.View {
+func cppWrapper(names ...string) reader {
 	return func(e *eval.Evaluator, o varloc.Object) eval.View {
 		if content, ok := nested(e, o, anyType, names...); ok {
 			return eval.Wrapper{Content: content}

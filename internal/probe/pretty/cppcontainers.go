@@ -13,27 +13,6 @@ import (
 // The links of a node are where each library's ABI fixes them. The container's own
 // members tell which library it is from, and that its pointers are plain ones.
 
-func cppContainer(template string) func(*eval.Evaluator, varloc.Object) eval.View {
-	treeLengths, tableLengths := []string{"_M_node_count", "__pair3_", "__size_"}, []string{"_M_element_count", "__p2_", "__size_"}
-	switch template {
-	case "map", "multimap":
-		return container(value.Map, cppTree, treeLengths...)
-	case "set", "multiset":
-		return container(value.Set, cppTree, treeLengths...)
-	case "unordered_map", "unordered_multimap":
-		return container(value.Map, cppHashTable, tableLengths...)
-	case "unordered_set", "unordered_multiset":
-		return container(value.Set, cppHashTable, tableLengths...)
-	case "list":
-		return container(value.Sequence, cppList, "_M_size", "__size_alloc_", "__size_")
-	case "deque":
-		return cppDeque
-	case "variant":
-		return cppVariant
-	}
-	return nil
-}
-
 func pointerNamed(e *eval.Evaluator, o varloc.Object, names ...string) (*plan.Expr, bool) {
 	pointer, ok := nested(e, o, ofKind(types.Pointer), names...)
 	if !ok {

@@ -3,6 +3,8 @@ package pretty
 import (
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -70,7 +72,7 @@ func payloadOf(e *eval.Evaluator, container *types.Type, kind nodeKind) (p paylo
 	}
 	if !described {
 		alignment, known := cppAlignment(held.Type, 0)
-		if held.offset = alignUp(kind.header, alignment); !known {
+		if held.offset = addr.AlignUp(kind.header, alignment); !known {
 			return p, false
 		}
 	}
@@ -90,10 +92,9 @@ func nodeType(container *types.Type, template string, held *types.Type) *types.T
 	seen := map[*types.Def]bool{held.Def: true}
 	for level := []*types.Type{container}; len(level) > 0 && len(seen) < mostTypes; level = level[1:] {
 		t := level[0]
-		if seen[t.Def] {
+		if !grow.Add(&seen, t.Def) {
 			continue
 		}
-		seen[t.Def] = true
 		if first := t.TypeArgument(); templateName(t) == template && first != nil && first.Def == held.Def {
 			return t
 		}

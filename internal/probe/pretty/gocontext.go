@@ -1,6 +1,8 @@
 package pretty
 
 import (
+	"slices"
+
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -25,6 +27,7 @@ var (
 type contextChain struct {
 	goInterface
 	e     *eval.Evaluator
+	known *goTypes
 	entry []memberOffset // the key and the value, or nil if the program makes none
 }
 
@@ -32,33 +35,34 @@ func (i goInterface) chain(e *eval.Evaluator) (contextChain, bool) {
 	if i.Type.Name != "context.Context" {
 		return contextChain{}, false
 	}
-	c := contextChain{goInterface: i, e: e}
-	if t, ok := i.printers.runtimeTypes(e.Frame.File).byName[contextWithValue]; ok {
+	c := contextChain{goInterface: i, e: e, known: i.printers.runtimeTypes(e.Frame.File)}
+	if t, ok := c.known.byName[contextWithValue]; ok {
 		c.entry = placesOf(e, e.Frame.Types().Of(t.die).Elem(), "key", "val")
 	}
 	return c, c.entry != nil
 }
 
+// isAmong tests whether the link-time address of a type is that of one with these names.
+func (c contextChain) isAmong(linked *plan.Expr, names ...string) *plan.Expr {
+	x := plan.Const(0)
+	for _, name := range names {
+		if t, ok := c.known.byName[name]; ok {
+			x = linked.Is(uint64(t.at)).Or(x)
+		}
+	}
+	return x
+}
+
 // walk visits the entries, and runs unknown if it ends at a link that is not known.
 func (c contextChain) walk(s *eval.Scanner, visit visitor, unknown func()) {
-	known := c.printers.runtimeTypes(c.e.Frame.File).byName
 	bias, table, data := s.Input(c.e.Address(0)), s.Input(c.table), s.Input(c.e.Word(c.At, varloc.WordSize))
 	s.Loop(func() {
 		linked := s.Var(word(varloc.WordSize).in(table).Sub(bias))
-		isAmong := func(names ...string) *plan.Expr {
-			x := plan.Const(0)
-			for _, name := range names {
-				if t, ok := known[name]; ok {
-					x = linked.Is(uint64(t.at)).Or(x)
-				}
-			}
-			return x
-		}
-		s.If(isAmong(contextLinks...).Is(0), func() {
-			s.If(isAmong(contextRoots...).Is(0), unknown)
+		s.If(c.isAmong(linked, contextLinks...).Is(0), func() {
+			s.If(c.isAmong(linked, contextRoots...).Is(0), unknown)
 			s.Break()
 		})
-		s.If(isAmong(contextWithValue), func() { visit(data.Plus(c.entry[0].offset), data.Plus(c.entry[1].offset)) })
+		s.If(c.isAmong(linked, contextWithValue), func() { visit(data.Plus(c.entry[0].offset), data.Plus(c.entry[1].offset)) })
 		parent := loadAll(s, data, word(0), word(varloc.WordSize))
 		s.Set(table, parent[0])
 		s.Set(data, parent[1])
@@ -92,14 +96,7 @@ func (i goInterface) Container(e *eval.Evaluator) (eval.Container, bool) {
 
 // withValues shows a context of the standard library by its entries, and any other as otherwise.
 func (c contextChain) withValues(linked *plan.Expr, room eval.Budget, otherwise func() plan.Shape) plan.Shape {
-	known, standard := c.printers.runtimeTypes(c.e.Frame.File).byName, plan.Const(0)
-	for _, names := range [][]string{contextLinks, contextRoots} {
-		for _, name := range names {
-			if t, ok := known[name]; ok {
-				standard = linked.Is(uint64(t.at)).Or(standard)
-			}
-		}
-	}
+	standard := c.isAmong(linked, slices.Concat(contextLinks, contextRoots)...)
 	entries, count := c.container()
 	return plan.Switch{X: standard, Cases: []plan.Case{{When: 1, Shape: c.e.Entries(entries, count, room)}}, Default: otherwise()}
 }

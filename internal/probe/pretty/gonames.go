@@ -86,14 +86,9 @@ func (i goInterface) Assert(e *eval.Evaluator, x *spec.Expr) (varloc.Object, *ev
 	if _, isInterface := e.View(o).(goInterface); isInterface {
 		return o, eval.Errorf(x.NameSpan, "%s is an interface; name the concrete type, which a listing of the value shows", x.Name)
 	}
-	o.At = o.At.Only(i.holds(e, t).Only(i.table, plan.NullPointer), plan.Reason("not a "+sourceName(names[0])))
-	return o, nil
-}
-
-// holds tests whether an interface that is not nil holds a value of some type.
-func (i goInterface) holds(e *eval.Evaluator, t goType) *plan.Expr {
 	descriptor, _ := i.descriptor(e)
-	return descriptor.Equals(e.Address(t.at))
+	o.At = o.At.Only(descriptor.Equals(e.Address(t.at)).Only(i.table, plan.NullPointer), plan.Reason("not a "+sourceName(names[0])))
+	return o, nil
 }
 
 func (g *goTypes) noSuchType(x *spec.Expr) *eval.Error {

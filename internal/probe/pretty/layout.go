@@ -11,13 +11,14 @@ import (
 // This file has what the containers of all languages share.
 
 type (
+	reader     = func(*eval.Evaluator, varloc.Object) eval.View
 	visitor    = func(key, value *plan.Expr)
 	layoutFunc = func(*eval.Evaluator, varloc.Object) *eval.Layout
 )
 
 // container reads a container that cannot be nil, and holds its length in a member
 // that has one of the names.
-func container(style value.Style, layout layoutFunc, names ...string) func(*eval.Evaluator, varloc.Object) eval.View {
+func container(style value.Style, layout layoutFunc, names ...string) reader {
 	return func(e *eval.Evaluator, o varloc.Object) eval.View {
 		length, ok := unpaired(e, o, types.Int, names...)
 		if !ok {
@@ -98,8 +99,6 @@ func (p memberOffset) in(address *plan.Expr) *plan.Expr {
 }
 
 func word(offset int64) memberOffset { return memberOffset{offset: offset} }
-
-func alignUp(n, alignment int64) int64 { return (n + alignment - 1) / alignment * alignment }
 
 func divide(x *plan.Expr, by int64) *plan.Expr {
 	return plan.Binary(plan.OpDivU, x, plan.Const(uint64(by)))

@@ -77,8 +77,6 @@ func asText(s eval.Sequence, ok bool) eval.View {
 	return s
 }
 
-var byteType = types.Scalar(types.Int, 1, false, "unsigned char")
-
 func newText(address, length *plan.Expr) eval.Sequence {
-	return eval.Sequence{At: varloc.InMemory(address), Length: length, Elem: byteType, IsText: true}
+	return eval.Sequence{At: varloc.InMemory(address), Length: length, Elem: eval.ByteType, IsText: true}
 }

@@ -3,7 +3,9 @@ package pretty
 import (
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/eval"
@@ -57,7 +59,7 @@ func rustSlice(e *eval.Evaluator, o varloc.Object) eval.View {
 		return v
 	}
 	// A structure's unsized tail is described as one element, so it is not followed.
-	return eval.Tuple{varloc.Object{Type: types.PointerTo(byteType), At: pointer.At}, varloc.RawWord(length)}
+	return eval.Tuple{varloc.Object{Type: types.PointerTo(eval.ByteType), At: pointer.At}, varloc.RawWord(length)}
 }
 
 func fatPointer(e *eval.Evaluator, o varloc.Object) (pointer varloc.Object, length *plan.Expr, ok bool) {
@@ -92,32 +94,28 @@ func rustCString(e *eval.Evaluator, o varloc.Object) eval.View {
 }
 
 func rustLibrary(e *eval.Evaluator, o varloc.Object) eval.View {
-	var read func(*eval.Evaluator, varloc.Object) eval.View
-	name, _, _ := strings.Cut(o.Type.Name, "<")
-	switch name {
-	case "Vec":
-		read = rustVec
-	case "String", "PathBuf", "OsString":
-		read = rustString
-	case "CString":
-		read = rustCString
-	case "HashMap", "HashSet", "BTreeMap", "BTreeSet", "VecDeque":
-		read = rustContainer(name)
-	case "Rc", "Arc":
-		read = rustShared
-	case "Cell", "UnsafeCell", "NonNull", "Unique", "NonZero", "ManuallyDrop", "Pin", "Wrapping":
-		read = rustWrapper
-	default:
-		if !strings.HasPrefix(name, "Atomic") && !strings.HasPrefix(name, "NonZero") {
-			return nil
-		}
+	name := templateName(o.Type)
+	read := rustReaders()[name]
+	if strings.HasPrefix(name, "Atomic") || strings.HasPrefix(name, "NonZero") {
 		read = rustWrapper
 	}
-	if !abi.InRustLibrary(o.Type) {
+	if read == nil || !abi.InRustLibrary(o.Type) {
 		return nil
 	}
 	return read(e, o)
 }
+
+var rustReaders = sync.OnceValue(func() map[string]reader {
+	return map[string]reader{
+		"Vec": rustVec, "VecDeque": container(value.Sequence, rustDeque, "len"),
+		"String": rustString, "PathBuf": rustString, "OsString": rustString, "CString": rustCString,
+		"HashMap": rustHashTable(value.Map), "HashSet": rustHashTable(value.Set),
+		"BTreeMap": rustMap(value.Map, rustTree, "length"), "BTreeSet": rustMap(value.Set, rustTree, "length"),
+		"Rc": rustShared, "Arc": rustShared,
+		"Cell": rustWrapper, "UnsafeCell": rustWrapper, "NonNull": rustWrapper, "Unique": rustWrapper,
+		"ManuallyDrop": rustWrapper, "Pin": rustWrapper, "Wrapping": rustWrapper,
+	}
+})
 
 func rustVec(e *eval.Evaluator, o varloc.Object) eval.View {
 	length, hasLength := e.Field(o, "len")

@@ -2,7 +2,6 @@ package pretty
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/types"
@@ -11,37 +10,26 @@ import (
 	"github.com/sonde-trace/sonde/internal/probe/varloc"
 )
 
-func rustContainer(name string) func(*eval.Evaluator, varloc.Object) eval.View {
-	style := value.Set
-	if strings.HasSuffix(name, "Map") {
-		style = value.Map
-	}
-	switch {
-	case strings.HasPrefix(name, "Hash"):
-		return rustHashTable(style)
-	case strings.HasPrefix(name, "BTree"):
-		return container(style, func(e *eval.Evaluator, o varloc.Object) *eval.Layout { return asStyle(rustTree(e, o), style) }, "length")
-	}
-	return container(value.Sequence, rustDeque, "len")
+// rustMap reads a map, or a set, which is a map whose values are empty.
+func rustMap(style value.Style, layout layoutFunc, length string) reader {
+	return container(style, func(e *eval.Evaluator, o varloc.Object) *eval.Layout {
+		l := layout(e, o)
+		if l != nil && style == value.Set {
+			walk := l.Walk
+			l.Key, l.Value = nil, l.Key
+			l.Walk = func(s *eval.Scanner, visit visitor) { walk(s, func(key, _ *plan.Expr) { visit(key, key) }) }
+		}
+		return l
+	}, length)
 }
 
-// asStyle turns the layout of a map whose values are empty into that of a set.
-func asStyle(l *eval.Layout, style value.Style) *eval.Layout {
-	if l != nil && style == value.Set {
-		walk := l.Walk
-		l.Key, l.Value = nil, l.Key
-		l.Walk = func(s *eval.Scanner, visit visitor) { walk(s, func(key, _ *plan.Expr) { visit(key, key) }) }
-	}
-	return l
-}
-
-func rustHashTable(style value.Style) func(*eval.Evaluator, varloc.Object) eval.View {
+func rustHashTable(style value.Style) reader {
 	return func(e *eval.Evaluator, o varloc.Object) eval.View {
 		table, ok := nested(e, o, func(t *types.Type) bool { return templateName(t) == "RawTable" }, "table")
 		if !ok {
 			return nil
 		}
-		return container(style, func(e *eval.Evaluator, o varloc.Object) *eval.Layout { return asStyle(rawTable(e, o), style) }, "items")(e, table)
+		return rustMap(style, rawTable, "items")(e, table)
 	}
 }
 

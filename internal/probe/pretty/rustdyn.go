@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/value"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/types"
@@ -117,7 +118,7 @@ func (t traitObject) Start() *plan.Expr { return t.pointer }
 func (t traitObject) as(e *eval.Evaluator, i *implementation) (o varloc.Object, holds *plan.Expr) {
 	o, holds = varloc.Object{Type: e.Frame.Types().Of(i.die), At: varloc.InMemory(t.pointer)}, plan.Const(0)
 	if _, counted, _ := t.trait(); counted {
-		o.At = o.At.From(alignUp(2*varloc.WordSize, o.Type.Align()))
+		o.At = o.At.From(addr.AlignUp(2*varloc.WordSize, o.Type.Align()))
 	}
 	linked := t.table.Sub(e.Address(0))
 	for _, at := range i.tables {

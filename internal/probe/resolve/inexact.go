@@ -23,19 +23,14 @@ const skippedCopy = "a copy was skipped"
 func (pl *planner) markInexact() {
 	var example *event.Schema
 	noted := map[source]bool{}
-	mark := func(s *event.Schema) {
+	for _, start := range pl.plan.Starts() {
+		s := start.Schema
 		why := pl.inexact[sourceOf(s)]
 		if s.Inexact = why != ""; s.Inexact && why != skippedCopy {
 			if noted[sourceOf(s)] = true; example == nil {
 				example = s
 			}
 		}
-	}
-	for i := range pl.plan.Hits {
-		mark(pl.plan.Hits[i].Schema)
-	}
-	for i := range pl.plan.Calls {
-		mark(pl.plan.Calls[i].Schema)
 	}
 	if len(noted) > 1 {
 		pl.note(fmt.Sprintf("the counts of %d of the matches, such as %s, may be off in optimized code; tables mark them", len(noted), example.Function))

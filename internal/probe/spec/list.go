@@ -1,12 +1,12 @@
 package spec
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"strings"
 	"unicode"
-	"unicode/utf16"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxListSize is the most bytes that a file of probes may have.
@@ -20,7 +20,8 @@ func ParseList(name string, content []byte) ([]*Probe, error) {
 	if len(content) > MaxListSize {
 		return nil, fmt.Errorf("%s is over %d MiB, which is too large for a list of probes", name, MaxListSize>>20)
 	}
-	whole := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(decode(content))
+	decoded, _, _ := transform.Bytes(encoding.BOMOverride(transform.Nop), content) // What is no character becomes U+FFFD.
+	whole := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(decoded))
 	if strings.ContainsRune(whole, 0) {
 		return nil, fmt.Errorf("%s is not text; it should have one probe on each line", name)
 	}
@@ -53,23 +54,6 @@ func (p *Probe) Blame(err error) error {
 // faultAt keeps a probe in the column that its carets expect.
 func faultAt(origin string, err error) error {
 	return fmt.Errorf("%s: bad probe\n%s%w", origin, strings.Repeat(" ", len(messagePrefix)), err)
-}
-
-func decode(content []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(content, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(content, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return string(content)
-	}
-	units := make([]uint16, len(content)/2)
-	for i := range units {
-		units[i] = order.Uint16(content[2*i:])
-	}
-	return string(utf16.Decode(units))
 }
 
 func stripComment(line string) string {

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -96,12 +97,7 @@ func (p *parser) addValue(probe *Probe) {
 	start := p.pos
 	v := p.value()
 	taken := func() bool {
-		for _, other := range probe.Values {
-			if other.Key == v.Key {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(probe.Values, func(other Value) bool { return other.Key == v.Key })
 	}
 	if taken() && !v.Named {
 		v.Key = strings.TrimSpace(p.text[start:p.pos])

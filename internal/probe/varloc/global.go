@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/elffile"
@@ -32,12 +33,7 @@ type globalKey struct {
 // rest of the file. It returns nil if there is no such variable.
 func (f *Frame) FindGlobal(name string) *Global {
 	key := globalKey{name, f.Namespace(), f.Function.Origin().Unit()}
-	found, ok := f.globals[key]
-	if !ok {
-		found = f.searchGlobal(key)
-		f.globals[key] = found
-	}
-	return found
+	return grow.Entry(&f.globals, key, func() *Global { return f.searchGlobal(key) })
 }
 
 // Namespace returns the qualified name of what holds the function, with its last separator.

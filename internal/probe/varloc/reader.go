@@ -2,6 +2,7 @@ package varloc
 
 import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/abi"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -137,10 +138,7 @@ func (r *Reader) loadFrom(memory *plan.Memory, offset, size int64) *plan.Expr {
 	}
 	key := pointerKey{memory, offset}
 	if r.pointers[key] == nil {
-		if r.pointers == nil {
-			r.pointers = map[pointerKey]*plan.Expr{}
-		}
-		r.pointers[key] = memory.Load(int(offset), WordSize)
+		grow.Put(&r.pointers, key, memory.Load(int(offset), WordSize))
 	}
 	return r.pointers[key]
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/debuginfo"
 	"github.com/sonde-trace/sonde/internal/object/dwarfop"
 	"github.com/sonde-trace/sonde/internal/object/isa"
@@ -180,8 +181,7 @@ func (l loan) stores(at int64) (all []addr.Linked) {
 	call, _ := d.body.Find(l.call.returnTo - d.Machine.CallSize)
 	seen := map[int]bool{}
 	for pending := d.predecessors(call); len(pending) > 0; pending = pending[1:] {
-		if i := pending[0]; !seen[i] {
-			seen[i] = true
+		if i := pending[0]; grow.Add(&seen, i) {
 			if from, isCopy := d.step(i).source(slot); isCopy && from == slot && len(seen) < maxSearch && slot.n < 0 {
 				pending = append(pending, d.predecessors(i)...)
 			} else {

@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // maxBytes bounds what a Current or a History holds. Events that change an
@@ -49,8 +50,7 @@ func (b *budget) spend(change piece, layouts iter.Seq[Layout]) error {
 func (b *budget) count(n *node, seen map[*event.Mapping]bool) {
 	for ; n != nil && n.counted != b.census; n = n.right {
 		n.counted = b.census
-		if b.held += nodeBytes; !seen[n.mapping] {
-			seen[n.mapping] = true
+		if b.held += nodeBytes; grow.Add(&seen, n.mapping) {
 			b.held += sizeOf(n.mapping)
 		}
 		b.count(n.left, seen)

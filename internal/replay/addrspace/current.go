@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // Current holds the address spaces of the processes that are alive. The zero
@@ -51,13 +52,10 @@ func (c *Current) apply(e *event.Event, change piece) {
 }
 
 func (c *Current) set(pid int32, next Layout) {
-	switch {
-	case next == Layout{}:
+	if next == (Layout{}) {
 		delete(c.layouts, pid)
-	case c.layouts == nil:
-		c.layouts = map[int32]Layout{pid: next}
-	default:
-		c.layouts[pid] = next
+	} else {
+		grow.Put(&c.layouts, pid, next)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // History holds every layout that every process has had. The zero History is
@@ -28,16 +29,6 @@ type version struct {
 	forked event.Time // when this process was forked: it had nothing earlier
 }
 
-// Span is a range of addresses over the time that it had one meaning. A mapping
-// whose parts ended at different times has a span for each part.
-type Span struct {
-	PID     int32
-	Mapping event.Mapping // trimmed to the part
-	From    event.Time
-	To      event.Time // the first moment without it, if Ended
-	Ended   bool
-}
-
 // Apply takes a Map, Unmap, Fork, Exec or Exit into account, and ignores other
 // events. It fails once the history takes too much memory.
 func (h *History) Apply(e *event.Event) error {
@@ -46,9 +37,6 @@ func (h *History) Apply(e *event.Event) error {
 		return nil
 	}
 	h.now.apply(e, change)
-	if h.versions == nil {
-		h.versions = map[int32][]version{}
-	}
 	past := h.versions[e.PID]
 	v := version{change: change, layout: h.now.Of(e.PID), forked: math.MinInt64}
 	if e.Kind == event.Fork {
@@ -56,7 +44,7 @@ func (h *History) Apply(e *event.Event) error {
 	} else if len(past) > 0 {
 		v.forked = past[len(past)-1].forked
 	}
-	h.versions[e.PID] = append(past, v)
+	grow.Put(&h.versions, e.PID, append(past, v))
 	return h.budget.spend(change, h.layouts)
 }
 
@@ -90,11 +78,11 @@ func indexAt(versions []version, t event.Time) int {
 
 // At returns the span that holds an address of a process at a time. Its end is
 // known only as far as events have been applied.
-func (h *History) At(pid int32, t event.Time, a addr.Runtime) (Span, bool) {
+func (h *History) At(pid int32, t event.Time, a addr.Runtime) (event.MappingSpan, bool) {
 	versions := h.versions[pid]
 	i := indexAt(versions, t)
 	if i < 0 || versions[i].layout.find(a) == nil {
-		return Span{}, false
+		return event.MappingSpan{}, false
 	}
 	for ; i+1 < len(versions); i++ {
 		if next := &versions[i+1].change; next.start <= a && a < next.end {
@@ -116,7 +104,7 @@ type Query struct {
 var maxSpans = 1 << 21
 
 // Spans returns spans by their start in time. It fails if there are too many.
-func (h *History) Spans(q Query) ([]Span, error) {
+func (h *History) Spans(q Query) ([]event.MappingSpan, error) {
 	met, wanted := 0, 0
 	wants := func(p *piece) bool { return (q.At == nil || p.since <= *q.At) && (!q.Code || HoldsCode(p.mapping)) }
 	for e := range h.endings(q) {
@@ -129,7 +117,7 @@ func (h *History) Spans(q Query) ([]Span, error) {
 			return nil, fmt.Errorf("there are over %d mappings to list", maxSpans)
 		}
 	}
-	spans := make([]Span, 0, wanted)
+	spans := make([]event.MappingSpan, 0, wanted)
 	for e := range h.endings(q) {
 		e.each(func(p piece) {
 			if wants(&p) {
@@ -137,8 +125,8 @@ func (h *History) Spans(q Query) ([]Span, error) {
 			}
 		})
 	}
-	slices.SortStableFunc(spans, func(a, b Span) int {
-		return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(a.PID, b.PID), cmp.Compare(a.Mapping.Start, b.Mapping.Start))
+	slices.SortStableFunc(spans, func(a, b event.MappingSpan) int {
+		return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(a.PID, b.PID), cmp.Compare(a.Start, b.Start))
 	})
 	return spans, nil
 }
@@ -179,12 +167,12 @@ func (e ending) each(visit func(piece)) {
 	}
 }
 
-func (v *version) span(pid int32, p piece, ending *piece) Span {
-	s := Span{PID: pid, Mapping: *p.mapping, From: max(p.since, v.forked)}
-	if !s.Mapping.WholeObject {
-		s.Mapping.Offset += addr.Offset(p.start - s.Mapping.Start)
+func (v *version) span(pid int32, p piece, ending *piece) event.MappingSpan {
+	s := event.MappingSpan{PID: pid, Mapping: *p.mapping, From: max(p.since, v.forked)}
+	if !s.WholeObject {
+		s.Offset += addr.Offset(p.start - s.Start)
 	}
-	s.Mapping.Start, s.Mapping.End = p.start, p.end
+	s.Start, s.End = p.start, p.end
 	if ending != nil {
 		s.To, s.Ended = ending.since, true
 	}
@@ -192,7 +180,7 @@ func (v *version) span(pid int32, p piece, ending *piece) Span {
 }
 
 // Spans returns all that is mapped now, by process and address.
-func (c *Current) Spans() (spans []Span) {
+func (c *Current) Spans() (spans []event.MappingSpan) {
 	for _, pid := range slices.Sorted(maps.Keys(c.layouts)) {
 		v := version{forked: math.MinInt64}
 		c.Of(pid).root.each(0, math.MaxUint64, func(p piece) { spans = append(spans, v.span(pid, p, nil)) })

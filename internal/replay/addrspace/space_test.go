@@ -77,7 +77,7 @@ func TestAgreesWithNaiveModel(t *testing.T) {
 			spans, _ := h.Spans(Query{PIDs: []int32{pid}})
 			for now := range states {
 				at := event.Time(now)
-				lasting := slices.DeleteFunc(slices.Clone(spans), func(s Span) bool { return s.From > at || s.Ended && s.To <= at })
+				lasting := slices.DeleteFunc(slices.Clone(spans), func(s event.MappingSpan) bool { return s.From > at || s.Ended && s.To <= at })
 				if got, _ := h.Spans(Query{PIDs: []int32{pid}, At: &at}); !slices.Equal(got, lasting) {
 					t.Fatalf("seed %d, time %d: the spans are %+v, want %+v", seed, now, got, lasting)
 				}
@@ -86,7 +86,7 @@ func TestAgreesWithNaiveModel(t *testing.T) {
 					var got cell
 					span, ok := h.At(pid, event.Time(now), a)
 					if ok {
-						got = cell{span.Mapping.Path, span.Mapping.Offset + addr.Offset(a-span.Mapping.Start), span.From}
+						got = cell{span.Path, span.Offset + addr.Offset(a-span.Start), span.From}
 					}
 					end := slices.IndexFunc(states[now:], func(m model) bool { return m[pid][a] != want })
 					streamed := layouts[now][pid].At(a)
@@ -95,7 +95,7 @@ func TestAgreesWithNaiveModel(t *testing.T) {
 						t.Fatalf("seed %d, pid %d, time %d, address %d: history has %v, stream %v, want %v", seed, pid, now, a, got, streamed, want)
 					case ok && (span.Ended != (end >= 0) || span.Ended && int(span.To) != now+end):
 						t.Fatalf("seed %d: %+v should end %d after %d", seed, span, end, now)
-					case ok && !slices.Equal(covering, []Span{span}), !ok && len(covering) > 0:
+					case ok && !slices.Equal(covering, []event.MappingSpan{span}), !ok && len(covering) > 0:
 						t.Fatalf("seed %d: the list has %+v where At gives %+v", seed, covering, span)
 					}
 				}
@@ -141,9 +141,9 @@ func TestSnapshotsLeaveEarlierLayoutsAlone(t *testing.T) {
 	}
 }
 
-func covering(spans []Span, a addr.Runtime) (found []Span) {
+func covering(spans []event.MappingSpan, a addr.Runtime) (found []event.MappingSpan) {
 	for i := range spans {
-		if s := &spans[i]; s.Mapping.Start <= a && a < s.Mapping.End {
+		if s := &spans[i]; s.Start <= a && a < s.End {
 			found = append(found, *s)
 		}
 	}

@@ -25,9 +25,6 @@ type Options struct {
 	DropStacks, DropValues bool
 }
 
-// kernelPID owns the mappings of the kernel and its modules.
-const kernelPID = -1
-
 // Reader passes on a source's events with names, and adds Notes about the names
 // that are missing or unconfirmed. What events point to outlives it.
 type Reader struct {
@@ -125,7 +122,7 @@ func (r *Reader) nameBatch(batch *event.Event) {
 func (r *Reader) follow(e *event.Event) error {
 	err := r.spaces.Apply(e)
 	r.live = r.live || e.Mapping != nil && e.Mapping.Handle != ""
-	r.process.Layout, r.kernel = r.spaces.Of(r.process.PID), r.spaces.Of(kernelPID)
+	r.process.Layout, r.kernel = r.spaces.Of(r.process.PID), r.spaces.Of(event.KernelPID)
 	if e.Kind == event.Exit || e.Kind == event.Exec {
 		r.jits.Delete(e.PID)
 	}

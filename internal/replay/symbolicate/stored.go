@@ -4,6 +4,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/cache"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
 
@@ -26,9 +27,6 @@ type storedPlace struct {
 
 // Add takes in the names that an event has.
 func (s *Stored) Add(e *event.Event) {
-	if s.frames == nil {
-		s.frames = map[storedPlace][]module.Frame{}
-	}
 	if c := e.Schema; c != s.last && c != nil && c.Function != "" {
 		s.last = c
 		frames := []module.Frame{{Function: c.Function, File: c.File, Line: c.Line, Inlined: c.InlinedIn != ""}}
@@ -61,7 +59,7 @@ func (s *Stored) put(p storedPlace, frames []module.Frame, best bool) {
 	byOffset.address, byAddress.offset = 0, 0
 	for _, key := range []storedPlace{byOffset, byAddress} {
 		if key.address+addr.Runtime(key.offset) != 0 && (best || s.frames[key] == nil) {
-			s.frames[key] = frames
+			grow.Put(&s.frames, key, frames)
 		}
 	}
 }

@@ -459,7 +459,7 @@ static RARE struct recorder *prepare(struct thread *t, const struct site *site, 
 	for (int n = 0; r && r->busy && !is_abandoned(t, r->busy, sp); n++)
 		r = r->inner || n == MAX_NESTING ? r->inner : (r->inner = allocate(sizeof *r));
 	if (r)
-		repair(r);
+		finish_commit(r);
 	if (r && r->scratch_size < site->scratch) {
 		u32 size = r->scratch_size + site->scratch;
 		u8 *scratch = allocate(size);

@@ -285,8 +285,8 @@ void count_lost(struct writer *w, u64 events);
 // Adds all of a record, or nothing.
 // It looks at the thread's name unless steady says that no pause or change came before.
 bool write_record(struct thread *t, struct recorder *r, const u64 *words, u32 size, bool steady);
-// Finishes what a hit was doing when a handler jumped out of it.
-void repair(struct recorder *r);
+// Makes a record's writer the current one. The next hit does it if a handler jumped out of this one.
+void finish_commit(struct recorder *r);
 
 // Returns the count at which to look at a stream again. A thread tends to be named
 // early on, so its first stops come sooner.

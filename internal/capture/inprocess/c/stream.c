@@ -114,7 +114,7 @@ static void undo(struct writer *w, const struct writer *before)
 	*w = *before;
 }
 
-void repair(struct recorder *r)
+void finish_commit(struct recorder *r)
 {
 	signal_fence();
 	if (r->committing)
@@ -143,7 +143,7 @@ RARE bool write_record(struct thread *t, struct recorder *r, const u64 *words, u
 	r->next = w;
 	signal_fence();
 	r->committing = true;
-	repair(r);
+	finish_commit(r);
 	if (written)
 		r->stop = stop_after(w.count);
 	if (written)

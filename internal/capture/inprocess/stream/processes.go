@@ -14,6 +14,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/core/event"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // A child tells of its fork when it first runs. By then its parent may have
@@ -84,7 +85,7 @@ type load struct {
 func (l *Life) over() bool { return l.replaced || l.exited }
 
 func newProcesses(m *memory, c *clock) *Processes {
-	return &Processes{memory: m, clock: c, lives: map[uint32]*Life{}, latest: map[int32]*Life{}, noted: map[string]bool{}}
+	return &Processes{memory: m, clock: c, lives: map[uint32]*Life{}, latest: map[int32]*Life{}}
 }
 
 // Stop ends the recording. What has been written so far can still be read.
@@ -133,17 +134,12 @@ func (l *Life) close() {
 }
 
 // Running counts the processes that have not ended.
-func (ps *Processes) Running() (n int) {
+func (ps *Processes) Running() int {
 	ps.mu.Lock()
-	defer ps.mu.Unlock()
 	ps.receive()
 	ps.findExits()
-	for _, l := range ps.latest {
-		if !l.exited {
-			n++
-		}
-	}
-	return n
+	ps.mu.Unlock()
+	return len(ps.PIDs())
 }
 
 // PIDs returns the processes that are not known to have ended.
@@ -246,8 +242,7 @@ func (ps *Processes) untraced(why string, ticks uint64) {
 
 func (ps *Processes) note(text string, ticks uint64) {
 	const maxNotes = 32
-	if !ps.noted[text] && len(ps.noted) < maxNotes {
-		ps.noted[text] = true
+	if len(ps.noted) < maxNotes && grow.Add(&ps.noted, text) {
 		ps.add(change{kind: event.Note, ticks: ticks, text: text})
 	}
 }

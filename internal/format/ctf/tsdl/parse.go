@@ -3,6 +3,8 @@ package tsdl
 import (
 	"slices"
 	"strings"
+
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 const (
@@ -47,13 +49,7 @@ func (p *parser) enter() (leave func()) {
 	return func() { p.scopes = p.scopes[:len(p.scopes)-1] }
 }
 
-func (p *parser) define(name string, t *Type) {
-	scope := &p.scopes[len(p.scopes)-1]
-	if *scope == nil {
-		*scope = map[string]*Type{}
-	}
-	(*scope)[name] = t
-}
+func (p *parser) define(name string, t *Type) { grow.Put(&p.scopes[len(p.scopes)-1], name, t) }
 
 func (p *parser) lookup(name string) *Type {
 	for _, scope := range slices.Backward(p.scopes) {

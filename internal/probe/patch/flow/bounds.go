@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // FuncAt returns the function whose code or padding holds an address, or nil if
@@ -115,12 +116,7 @@ func (c *Code) findSymbols() []addr.Range {
 // declare returns the function that starts with room and is said to reach end.
 // If end is its start, nothing says how far it reaches.
 func (c *Code) declare(room addr.Range, end addr.Linked) *Func {
-	f := c.declared[room.Start]
-	if f == nil {
-		f = c.decode(room, min(end, room.End), true)
-		c.declared[room.Start] = f
-	}
-	return f
+	return grow.Entry(&c.declared, room.Start, func() *Func { return c.decode(room, min(end, room.End), true) })
 }
 
 // fragmentAt cuts the gap wherever control cannot run on, as far as a.

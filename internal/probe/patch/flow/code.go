@@ -88,8 +88,7 @@ func New(m *module.Module) (*Code, error) {
 		return nil, errors.New("its table of Go functions cannot be read")
 	}
 	c := &Code{Set: set, ELF: bin, module: m, arch: amd64{}, frames: cfi.New(bin, nil)}
-	c.declared, c.fragments = map[addr.Linked]*Func{}, map[addr.Linked][]*Func{}
-	c.frameRows = map[addr.Linked][]frameRow{}
+	c.fragments, c.frameRows = map[addr.Linked][]*Func{}, map[addr.Linked][]frameRow{}
 	if bin.Arch == addr.ARM64 {
 		c.arch = arm64{}
 	}

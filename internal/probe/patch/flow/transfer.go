@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/object/isa"
 )
 
@@ -65,10 +66,9 @@ func (f *Func) transfersThrough(load int, reg addr.Reg) (found []addr.Linked) {
 	set, seen := f.code.Set, map[fact]bool{}
 	for pending := []fact{{load + 1, reg}}; len(pending) > 0; {
 		x := pending[len(pending)-1]
-		if pending = pending[:len(pending)-1]; x.inst >= f.own || seen[x] {
+		if pending = pending[:len(pending)-1]; x.inst >= f.own || !grow.Add(&seen, x) {
 			continue
 		}
-		seen[x] = true
 		in, holders := &f.Insts[x.inst], []addr.Reg{x.reg}
 		if in.Flow == isa.Onward {
 			holders = f.holders(x.inst, x.reg)

@@ -1,7 +1,6 @@
 package interp
 
 import (
-	"bytes"
 	"cmp"
 	"strings"
 
@@ -36,10 +35,8 @@ func (p *Pass) Test(c plan.Cond) Truth {
 			return Unknown
 		}
 		return truth(n != 0)
-	case plan.Equal:
-		return p.compare(c.String, c.Text, 0)
-	case plan.Less:
-		return p.compare(c.String, c.Text, -1)
+	case plan.Compare:
+		return p.compare(c)
 	case plan.Glob:
 		return p.glob(c)
 	case plan.And:
@@ -64,9 +61,7 @@ func (p *Pass) outcome(c plan.Cond) (uint64, plan.Reason) {
 	}
 	var s plan.String
 	switch c := c.(type) {
-	case plan.Equal:
-		s, s.Max = c.String, len(c.Text)+1
-	case plan.Less:
+	case plan.Compare:
 		s, s.Max = c.String, len(c.Text)+1
 	case plan.Glob:
 		s = c.String
@@ -77,14 +72,13 @@ func (p *Pass) outcome(c plan.Cond) (uint64, plan.Reason) {
 	return 0, cmp.Or(reason, plan.TextCut)
 }
 
-// compare tests whether bytes.Compare of s and other would give order.
-func (p *Pass) compare(s plan.String, other string, order int) Truth {
-	s.Max = len(other) + 1
-	got, cut, reason := p.text(s)
-	if reason != "" || cut && strings.HasPrefix(other, string(got)) {
+func (p *Pass) compare(c plan.Compare) Truth {
+	c.String.Max = len(c.Text) + 1
+	got, cut, reason := p.text(c.String)
+	if reason != "" || cut && strings.HasPrefix(c.Text, string(got)) {
 		return Unknown
 	}
-	return truth(bytes.Compare(got, []byte(other)) == order)
+	return truth(c.Less && string(got) < c.Text || !c.Less && string(got) == c.Text)
 }
 
 func (p *Pass) glob(c plan.Glob) Truth {

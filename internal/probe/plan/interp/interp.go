@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/core/grow"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
 
@@ -101,10 +102,7 @@ func (p *Pass) eval(x *plan.Expr) (uint64, plan.Reason) {
 	r, ok := p.known[x]
 	if !ok {
 		r.n, r.reason = p.compute(x)
-		if p.known == nil {
-			p.known = map[*plan.Expr]result{}
-		}
-		p.known[x] = r
+		grow.Put(&p.known, x, r)
 	}
 	return r.n, r.reason
 }

@@ -91,16 +91,16 @@ func TestConditions(t *testing.T) {
 	}
 	for want, conds := range map[interp.Truth][]plan.Cond{
 		interp.True: {
-			plan.Or{A: unknown, B: yes}, plan.Equal{String: text(hello, 1), Text: "hello"}, plan.Less{String: text(hello, 1), Text: "hello!"},
+			plan.Or{A: unknown, B: yes}, plan.Compare{String: text(hello, 1), Text: "hello"}, plan.Compare{Less: true, String: text(hello, 1), Text: "hello!"},
 			glob(hello, 9, "h*l?"), glob(hello, 3, "*e*"),
 		},
 		interp.False: {
-			plan.And{A: unknown, B: no}, plan.Equal{String: text(hello, 9), Text: "hell"}, plan.Less{String: text(open, 9), Text: "ope"},
+			plan.And{A: unknown, B: no}, plan.Compare{String: text(hello, 9), Text: "hell"}, plan.Compare{Less: true, String: text(open, 9), Text: "ope"},
 			glob(hello, 9, "*l"), glob(hello, 3, "x*"), glob(hello, 3, "he"),
 		},
 		interp.Unknown: {
-			plan.Not{A: unknown}, plan.And{A: yes, B: unknown}, plan.Earlier{A: yes}, plan.Equal{String: text(nowhere, 9), Text: ""},
-			plan.Equal{String: text(open, 9), Text: "open"}, glob(hello, 3, "*l"), glob(hello, 3, "*x*"),
+			plan.Not{A: unknown}, plan.And{A: yes, B: unknown}, plan.Earlier{A: yes}, plan.Compare{String: text(nowhere, 9), Text: ""},
+			plan.Compare{String: text(open, 9), Text: "open"}, glob(hello, 3, "*l"), glob(hello, 3, "*x*"),
 		},
 	} {
 		for _, c := range conds {
