@@ -174,7 +174,7 @@ func (p *recordedProcess) timeOf(a addr.Runtime) (event.Time, error) {
 		case found == nil:
 			found = s
 		case !sameContent(&found.Mapping, &s.Mapping):
-			return 0, fmt.Errorf("%#x was in %s and later in %s; choose a time with --at", uint64(a), found.Mapping.Path, s.Path)
+			return 0, fmt.Errorf("%#x was in %s and later in %s; choose a time with --at", uint64(a), found.Path, s.Path)
 		}
 	}
 	if found == nil {
