@@ -174,9 +174,14 @@ func (t *Thread) Key() Key { return KeyOf(t.PID, t.TID, t.Goroutine) }
 // ledgerOf returns the time that this thread has spent in f.
 func (t *Thread) ledgerOf(f *Function) *ledger {
 	if f.lastThread != t {
-		f.lastThread, f.lastLedger = t, grow.Entry(&t.own, f, func() *ledger { return new(ledger) })
+		t.findLedger(f)
 	}
 	return f.lastLedger
+}
+
+// findLedger is apart so that ledgerOf can be inlined.
+func (t *Thread) findLedger(f *Function) {
+	f.lastThread, f.lastLedger = t, grow.Entry(&t.own, f, func() *ledger { return new(ledger) })
 }
 
 // Visitor is told of calls in the order in which they end.

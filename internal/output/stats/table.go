@@ -82,6 +82,11 @@ func (t *Table) Finish(c *calls.Call) {
 
 // Add counts a call, of whose duration net is not in Total yet.
 func (r *Row) Add(c *calls.Call, net time.Duration) {
+	if c.Ending == calls.Returned && c.Tally == nil && c.Timed() { // the usual case, for speed
+		r.Calls, r.Timed, r.Total, r.Self = r.Calls+1, true, r.Total+net, r.Self+c.Self
+		r.Returned.Add(float64(c.Duration()))
+		return
+	}
 	times := c.Times()
 	if c.Counted() {
 		r.Calls += times

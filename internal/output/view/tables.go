@@ -30,7 +30,7 @@ func Tables(w io.Writer, o Options, tables ...Table) event.Writer {
 	s := &summary{Options: o, tables: tables, by: newPickers(o.By), out: line.NewBuffer(w)}
 	s.nester.Slower, s.nester.Visitor = o.Slower, s
 	if t, ok := tables[0].(*top); ok && len(tables) == 1 && len(o.By) == 0 && !o.Stacks {
-		s.nester.Visitor = plainTop{s, t}
+		s.nester.Visitor = &plainTop{s, t}
 	}
 	s.begin()
 	return s

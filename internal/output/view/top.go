@@ -54,9 +54,9 @@ type plainTop struct {
 	table   *top
 }
 
-func (plainTop) Open(*calls.Call) {}
+func (*plainTop) Open(*calls.Call) {}
 
-func (p plainTop) Finish(c *calls.Call) {
+func (p *plainTop) Finish(c *calls.Call) {
 	if rows := p.table.rows.whole; c.Function.ID < len(rows) && rows[c.Function.ID] != nil {
 		rows[c.Function.ID].row.Add(c, c.Net)
 	} else {

@@ -70,6 +70,15 @@ INLINE bool append(struct calls *t, u64 *state, u64 word, int deeper)
 	return true;
 }
 
+// The same for a word that sets the stream's time.
+INLINE bool append_at(struct calls *t, u64 *state, u64 word, int deeper, u64 time)
+{
+	if (!append(t, state, word, deeper))
+		return false;
+	t->time = time;
+	return true;
+}
+
 INLINE u64 read_state(const struct calls *t)
 {
 	u64 state = t->state;
@@ -112,10 +121,7 @@ INLINE bool push(struct thread *thread, u64 state, const struct frame *new, bool
 		t->time = time;
 	if (needs_site && (!append(t, &state, new->site << 8 | TAG_SITE, 0) || count_of(state) == t->stop))
 		return false;
-	if (!append(t, &state, entry_word(new->function, time), 1))
-		return false;
-	t->time = time;
-	return true;
+	return append_at(t, &state, entry_word(new->function, time), 1, time);
 }
 
 static bool pop(struct thread *thread, u64 state, u8 tag)
@@ -126,10 +132,7 @@ static bool pop(struct thread *thread, u64 state, u8 tag)
 		return swap(&t->state, state, turned(state) - 1);
 	if (count_of(state) != t->stop) {
 		u64 time = next_time(thread);
-		if (!append(t, &state, time << 8 | tag, -1))
-			return false;
-		t->time = time;
-		return true;
+		return append_at(t, &state, time << 8 | tag, -1, time);
 	}
 	if (!stays_full(thread))
 		return false;
@@ -164,8 +167,11 @@ INLINE struct thread *recording_thread(void)
 	return likely(t && t->calls.begun && !kept.timeless) || begin_calls(t) ? t : NULL;
 }
 
-INLINE void enter(struct thread *thread, struct frame *new, bool wanted)
+INLINE void enter(struct frame *new, bool wanted)
 {
+	struct thread *thread = recording_thread();
+	if (!thread)
+		return;
 	struct calls *t = &thread->calls;
 	if (unlikely(settings.under) && !thread->roots) {
 		if (!depth_of(read_state(t)))
@@ -199,17 +205,62 @@ INLINE void leave(struct thread *t, u32 outermost, u32 innermost, u8 tag)
 		pop(t, state, depth_of(state) <= innermost ? tag : TAG_UNWIND);
 }
 
-// The cookie is the distance from the function's start.
-void enter_hook(const u64 *word, u32 cookie)
+// Each hook first tries the usual case, which calls nothing and so saves few registers.
+// If that fails it has changed nothing, and the hook starts over.
+
+INLINE struct thread *usual_thread(void)
 {
-	struct thread *t = recording_thread();
-	if (unlikely(!t))
-		return;
-	u64 slot = caller_sp(word) - 8;
-	enter(t, &(struct frame){ .function = word[PC] - cookie, .site = return_address(word), .sp = slot, .slot = slot, .patched = true }, true);
+	struct thread *t = known_thread();
+	return t && t->calls.begun && !kept.timeless && settings.counter && !(settings.under | settings.sites) ? t : NULL;
 }
 
-void exit_hook(const u64 *word, u32 cookie)
+INLINE bool usual_enter(struct thread *thread, struct frame new)
+{
+	struct calls *t = &thread->calls;
+	u64 state = read_state(t);
+	struct frame *top = &t->frames[depth_of(state)];
+	new.recorded = true, new.level = top->level + 1;
+	if (unlikely(new.slot >= top->slot || new.sp < t->floor || new.level > settings.depth || count_of(state) == t->stop ||
+		     depth_of(state) + 1 >= t->capacity || top != &t->frames[depth_of(state)]))
+		return false;
+	u64 time = next_time(thread);
+	top[1] = new;
+	return time - t->time <= ENTRY_TIME_MASK && append_at(t, &state, entry_word(new.function, time), 1, time);
+}
+
+// Ends the innermost call, if it is the one that has returned.
+INLINE bool usual_exit(struct thread *thread, bool is_it(const struct frame *, const u64 *, u32), const u64 *word, u32 cookie)
+{
+	struct calls *t = &thread->calls;
+	u64 state = read_state(t);
+	const struct frame *top = &t->frames[depth_of(state)];
+	if (unlikely(!top->recorded || count_of(state) == t->stop || !is_it(top, word, cookie)))
+		return false;
+	u64 time = next_time(thread);
+	return append_at(t, &state, time << 8 | TAG_EXIT, -1, time);
+}
+
+// The cookie is the distance from the function's start.
+INLINE struct frame patched_frame(const u64 *word, u32 cookie)
+{
+	u64 slot = caller_sp(word) - 8;
+	return (struct frame){ .function = word[PC] - cookie, .site = return_address(word), .sp = slot, .slot = slot, .patched = true };
+}
+
+APART void any_enter(const u64 *word, u32 cookie)
+{
+	struct frame new = patched_frame(word, cookie);
+	enter(&new, true);
+}
+
+void enter_hook(const u64 *word, u32 cookie)
+{
+	struct thread *t = usual_thread();
+	if (!t || !usual_enter(t, patched_frame(word, cookie)))
+		any_enter(word, cookie);
+}
+
+APART void any_exit(const u64 *word, u32 cookie)
 {
 	struct thread *t = recording_thread();
 	if (unlikely(!t))
@@ -229,17 +280,41 @@ void exit_hook(const u64 *word, u32 cookie)
 	leave(t, outermost, innermost, cookie == EXIT_RETURN ? TAG_EXIT : TAG_LEFT);
 }
 
-// The cookie says that the registers are those before the call, not at its target.
+INLINE bool returns_alone(const struct frame *top, const u64 *word, u32 cookie)
+{
+	return cookie == EXIT_RETURN && top->patched && top->slot == caller_sp(word) - 8 && top->site == return_address(word) && !top[-1].handing;
+}
+
+void exit_hook(const u64 *word, u32 cookie)
+{
+	struct thread *t = usual_thread();
+	if (!t || !usual_exit(t, returns_alone, word, cookie))
+		any_exit(word, cookie);
+}
+
+// The cookie says that the registers are those before the call, not at its target. The slot is 0 until it has been found.
+INLINE struct frame instrumented_frame(const u64 *word, u32 before)
+{
+	u64 pc = before ? word[PC] : return_address(word), sp = before ? word[SP] : caller_sp(word), reach = __atomic_load_n(reach_of(pc), __ATOMIC_RELAXED);
+	return (struct frame){ .function = word[ARG0], .site = word[ARG1], .pc = pc, .sp = sp, .slot = reach >> 16 == pc ? sp + 8 * (u16)reach : 0 };
+}
+
+INLINE u64 verdict_on(u64 function) { return settings.filter ? load(*verdict_of(function)) : function << 1 | 1; }
+
+APART void any_instrumented_enter(const u64 *word, u32 before)
+{
+	struct frame new = instrumented_frame(word, before);
+	u64 verdict = verdict_on(new.function);
+	new.slot = new.slot ?: find_slot(&new);
+	enter(&new, verdict >> 1 == new.function ? verdict & 1 : judge(new.function));
+}
+
 void instrumented_enter_hook(const u64 *word, u32 before)
 {
-	struct thread *t = recording_thread();
-	if (!t)
-		return;
-	u64 function = word[ARG0], pc = before ? word[PC] : return_address(word), sp = before ? word[SP] : caller_sp(word);
-	struct frame new = { .function = function, .site = word[ARG1], .pc = pc, .sp = sp };
-	u64 reach = __atomic_load_n(reach_of(pc), __ATOMIC_RELAXED), verdict = settings.filter ? load(*verdict_of(function)) : function << 1 | 1;
-	new.slot = reach >> 16 == pc ? sp + 8 * (u16)reach : find_slot(&new);
-	enter(t, &new, verdict >> 1 == function ? verdict & 1 : judge(function));
+	struct thread *t = usual_thread();
+	struct frame new = instrumented_frame(word, before);
+	if (!t || !new.slot || verdict_on(new.function) != (new.function << 1 | 1) || !usual_enter(t, new))
+		any_instrumented_enter(word, before);
 }
 
 // Returns the depth of the call that is returning, or 0 if it is not open.
@@ -259,13 +334,24 @@ static u32 find_open(const struct calls *t, u32 depth, u64 function, u64 sp)
 	return innermost;
 }
 
-void instrumented_exit_hook(const u64 *word, u32 before)
+// A function may jump to its hook as its last act, with its frame gone.
+INLINE u64 exit_sp(const u64 *word, u32 before) { return before ? word[SP] : caller_sp(word) - (return_address(word) == word[ARG1] ? 8 : 0); }
+
+APART void any_instrumented_exit(const u64 *word, u32 before)
 {
 	struct thread *t = recording_thread();
-	if (!t)
-		return;
-	// A function may jump to its hook as its last act, with its frame gone.
-	u64 sp = before ? word[SP] : caller_sp(word) - (return_address(word) == word[ARG1] ? 8 : 0);
-	u32 depth = find_open(&t->calls, depth_of(read_state(&t->calls)), word[ARG0], sp);
+	u32 depth = t ? find_open(&t->calls, depth_of(read_state(&t->calls)), word[ARG0], exit_sp(word, before)) : 0;
 	leave(t, depth, depth, TAG_EXIT);
+}
+
+INLINE bool is_exiting(const struct frame *top, const u64 *word, u32 before)
+{
+	return top->function == word[ARG0] && top->sp <= exit_sp(word, before) && exit_sp(word, before) <= top->slot;
+}
+
+void instrumented_exit_hook(const u64 *word, u32 before)
+{
+	struct thread *t = usual_thread();
+	if (!t || !usual_exit(t, is_exiting, word, before))
+		any_instrumented_exit(word, before);
 }

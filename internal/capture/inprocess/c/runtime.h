@@ -14,6 +14,7 @@
 #pragma GCC visibility push(hidden)
 
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
 #define RARE __attribute__((noinline, cold))
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
@@ -264,14 +265,17 @@ INLINE u64 go_thread(void)
 // What a thread is known by in the table, or 0.
 INLINE u64 thread_key(void) { return thread_pointer() ?: go_thread(); }
 
-// Returns NULL if there is no room for another thread.
-INLINE struct thread *current_thread(void)
+// Returns NULL if finding the thread takes a search.
+INLINE struct thread *known_thread(void)
 {
 	u64 pointer = thread_key();
 	const struct slot *s = first_slot(pointer);
 	struct thread *t = s->sole;
-	return likely(s->key == pointer && t) ? t : find_thread();
+	return likely(s->key == pointer) ? t : NULL;
 }
+
+// Returns NULL if there is no room for another thread.
+INLINE struct thread *current_thread(void) { return known_thread() ?: find_thread(); }
 
 // stream.c
 
