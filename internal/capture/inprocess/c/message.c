@@ -40,13 +40,13 @@ void post_notice(struct message *m)
 		ring();
 }
 
-void notify(const struct thread *t, u32 kind, u64 a, u64 b, u64 c)
+void notify(u32 kind, u64 a, u64 b, u64 c)
 {
-	struct message *m = new_message(t, kind);
-	if (m) {
-		m->args[0] = a, m->args[1] = b, m->args[2] = c;
-		post_notice(m);
-	}
+	u64 mask = block_signals();
+	struct message *m = new_message(current_thread(), kind);
+	if (m)
+		m->args[0] = a, m->args[1] = b, m->args[2] = c, post_notice(m);
+	restore_signals(mask);
 }
 
 // A sonde that is stopped gets a second, unless it has begun to change the process.
@@ -73,3 +73,17 @@ bool await_answer(struct message *m, u32 state)
 }
 
 bool ask(struct message *m) { return await_answer(m, STATE_REQUEST); }
+
+// Returns sonde's answer, or 0 if there is none.
+u64 request(u32 kind, u64 a, u64 b, u64 c)
+{
+	u64 mask = block_signals(), answer = 0;
+	struct message *m = new_message(current_thread(), kind);
+	if (m) {
+		m->args[0] = a, m->args[1] = b, m->args[2] = c;
+		answer = ask(m) ? m->answer : 0;
+		free_message(m);
+	}
+	restore_signals(mask);
+	return answer;
+}

@@ -36,15 +36,8 @@ void check_copies(u64 start, u64 size, u64 target)
 	enum { MAX_SEARCHES = 64 };
 	if (target ? !kept.copied || !object_at(target) : kept.trusted || kept.searches >= MAX_SEARCHES)
 		return;
-	u64 mask = block_signals();
-	struct message *m = new_message(current_thread(), REQUEST_COPIED);
-	if (m) {
-		m->args[0] = start, m->args[1] = size, m->args[2] = target;
-		bool found = ask(m) && m->answer & ANSWER_OBJECT;
-		kept.searches += !found, kept.copied |= found;
-		free_message(m);
-	}
-	restore_signals(mask);
+	bool found = request(REQUEST_COPIED, start, size, target) & ANSWER_OBJECT;
+	kept.searches += !found, kept.copied |= found;
 }
 
 // Goes on until sonde is done with one mapping, and returns its last answer. The
@@ -93,20 +86,11 @@ void load_object(struct thread *t, u64 start, u64 size, u64 offset, u64 fd, u64 
 	free_message(m);
 }
 
-void data_mapped(struct thread *t, u64 start, u64 size)
+void data_mapped(u64 start, u64 size)
 {
-	for (struct object *o = kept.objects; o < kept.objects + load(kept.object_count); o++) {
-		if (!o->data || o->data - start >= size || load(o->end) <= 1)
-			continue;
-		u64 mask = block_signals();
-		struct message *m = new_message(t, REQUEST_DATA);
-		if (m) {
-			m->args[0] = o->start, o->data = 0;
-			ask(m);
-			free_message(m);
-		}
-		restore_signals(mask);
-	}
+	for (struct object *o = kept.objects; o < kept.objects + load(kept.object_count); o++)
+		if (o->data && o->data - start < size && load(o->end) > 1)
+			o->data = 0, request(REQUEST_DATA, o->start, 0, 0);
 }
 
 // It is called before the range is unmapped, when no other object can have its
@@ -118,7 +102,7 @@ void unload_objects(u64 start, u64 size)
 		if (end <= 1 || o->start < start || end > whole_pages(start + size) || !exchange(o->end, end, 1))
 			continue;
 		u64 mask = block_signals();
-		notify(current_thread(), NOTICE_UNLOADED, o->start, 0, 0);
+		notify(NOTICE_UNLOADED, o->start, 0, 0);
 		increase(kept.version, 1);
 		if (o->area) {
 			remove_unsafe(o->area, o->area_size);
@@ -137,18 +121,6 @@ const struct object *object_at(u64 address)
 		if (address < load(o->end) && o->start <= address)
 			return o;
 	return NULL;
-}
-
-RARE void resolver_returns(struct thread *t, u32 site, const u64 *word)
-{
-	u64 mask = block_signals();
-	struct message *m = new_message(t, REQUEST_RESOLVED);
-	if (m) {
-		m->args[0] = site, m->args[1] = word[PC], m->args[2] = word[RESULT];
-		ask(m);
-		free_message(m);
-	}
-	restore_signals(mask);
 }
 
 // The stub calls this before the program's first instruction.

@@ -525,7 +525,7 @@ void probe_hook(u64 *word, u32 cookie)
 	if (unlikely(!t->life))
 		return;
 	if (unlikely(site->flags & SITE_RESOLVER))
-		return resolver_returns(t, cookie, word);
+		return (void)request(REQUEST_RESOLVED, cookie, word[PC], word[RESULT]);
 	if (unlikely(--t->countdown < 0))
 		return time_hit(t, word, cookie);
 	struct recorder *r = &t->recorder;

@@ -228,10 +228,11 @@ INLINE u64 next_time(struct thread *t)
 // message.c. The caller blocks signals.
 
 struct message *new_message(const struct thread *t, u32 kind);
-void notify(const struct thread *t, u32 kind, u64 a, u64 b, u64 c);
+void notify(u32 kind, u64 a, u64 b, u64 c);
 void post_notice(struct message *m);
 // Returns whether sonde has answered. The caller frees the message either way.
 bool ask(struct message *m);
+u64 request(u32 kind, u64 a, u64 b, u64 c);
 bool await_answer(struct message *m, u32 state);
 void free_message(struct message *m);
 
@@ -318,13 +319,12 @@ INLINE u64 *mark_of(u64 page) { return &wiped.marks[(page / PAGE + page / PAGE /
 // objects.c
 
 void load_object(struct thread *t, u64 start, u64 size, u64 offset, u64 fd, u64 protection);
-void data_mapped(struct thread *t, u64 start, u64 size);
+void data_mapped(u64 start, u64 size);
 void unload_objects(u64 start, u64 size);
 const struct object *object_at(u64 address);
 void code_made(void);
 // Has sonde take its jumps out of copied code, or put them back if that moves to target.
 void check_copies(u64 start, u64 size, u64 target);
-void resolver_returns(struct thread *t, u32 site, const u64 *word);
 
 // limits.c
 

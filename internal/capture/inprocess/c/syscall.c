@@ -41,13 +41,13 @@ static void on_mmap(struct call *c)
 	if (failed(start))
 		return;
 	if (!anonymous && fixed)
-		data_mapped(current_thread(), start, c->b);
+		data_mapped(start, c->b);
 	if (!(c->c & PROT_EXEC))
 		return;
 	u64 mask = block_signals();
 	if (anonymous) {
 		code_made();
-		notify(current_thread(), NOTICE_CODE, start, c->b, c->c);
+		notify(NOTICE_CODE, start, c->b, c->c);
 	} else {
 		load_object(current_thread(), start, c->b, c->f, c->e, c->c | (u64)!private << 32);
 	}
@@ -206,13 +206,6 @@ static void on_rseq(struct call *c)
 	restore_signals(mask);
 }
 
-static void limit(struct thread *t, u32 which)
-{
-	u64 mask = block_signals();
-	notify(t, NOTICE_LIMIT, which, 0, 0);
-	restore_signals(mask);
-}
-
 // The page map goes first, while the barrier is still allowed, and comes back if it stays so.
 static void on_seccomp(bool strict, u64 program)
 {
@@ -246,7 +239,7 @@ static void on_prctl(struct call *c)
 	} else if (c->a == PR_SET_SYSCALL_USER_DISPATCH && c->b) {
 		on_seccomp(true, 0);
 	} else if (c->a == PR_SET_TSC && c->b == PR_TSC_SIGSEGV && settings.counter) {
-		limit(current_thread(), LIMIT_CLOCK);
+		notify(NOTICE_LIMIT, LIMIT_CLOCK, 0, 0);
 		kept.timeless = true;
 	} else if (c->a == PR_SET_TAGGED_ADDR_CTRL && c->b & PR_MTE_TCF_MASK) {
 		stop_page_map(); // A load with the wrong tag now faults.
