@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/core/safefile"
 	"github.com/sonde-trace/sonde/internal/core/text"
+	"github.com/sonde-trace/sonde/internal/output/line"
 )
 
 // env is where a command reads and prints. Results go to stdout, and
@@ -29,7 +29,7 @@ type env struct {
 }
 
 func newEnv(stdout, stderr *os.File) *env {
-	return &env{stdin: os.Stdin, stdout: stream{stdout}, stderr: stream{stderr}, out: results{bufio.NewWriter(stream{stdout})}}
+	return &env{stdin: os.Stdin, stdout: stream{stdout}, stderr: stream{stderr}, out: results{line.NewBuffer(stream{stdout})}}
 }
 
 // stream is an output that other processes share. Its Write waits for room even
