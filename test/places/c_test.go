@@ -284,3 +284,20 @@ int main(void) {
 		expect(t, dir, program, function+"(k)", "k", function+" 100", function+" 100")
 	}
 }
+
+func TestLineWithNoStatementMark(t *testing.T) {
+	dir := testprog.NewDir(t, testprog.Files{"main.s": `.file 1 "main.c"
+.globl main
+.type main, %function
+main:
+.loc 1 5 0 is_stmt 1
+	nop
+.loc 1 6 0 is_stmt 0
+	nop
+.loc 1 8 0 is_stmt 1
+	ret
+.size main, .-main`})
+	program := dir.Build("prog", "gcc -g -Wl,-z,noexecstack main.s")
+	refuse(t, dir, program, "main.c:6", "has no code that the compiler marked as a statement; nearest lines: 5, 8")
+	refuse(t, dir, program, "main.c:7", "has no code; nearest lines: 5, 8")
+}

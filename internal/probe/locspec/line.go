@@ -157,7 +157,24 @@ func (f *Finder) noCode(l *spec.Location, s Source) error {
 	if len(near) == 0 {
 		return fmt.Errorf("%s has no code, nor has any line near it", where)
 	}
-	return fmt.Errorf("%s has no code; nearest lines: %s", where, strings.Join(near, ", "))
+	why := "has no code"
+	if line := s.Start + l.Line; s.Lines[line] == nil && f.hasRow(s.File, line) {
+		why = "has no code that the compiler marked as a statement"
+	}
+	return fmt.Errorf("%s %s; nearest lines: %s", where, why, strings.Join(near, ", "))
+}
+
+func (f *Finder) hasRow(file string, line int) bool {
+	if d := f.Module.DWARF(); d != nil {
+		for _, unit := range d.UnitsWithFile(func(name string) bool { return name == file }) {
+			for row := range unit.Rows() {
+				if row.Line == line && row.File == file && !row.EndSequence {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 // files returns the paths of the module's source files. They may repeat.
