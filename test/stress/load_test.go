@@ -75,7 +75,7 @@ func TestStorm(t *testing.T) {
 		}
 		testprog.Eventually(t, "the links of ended processes to be closed", func() bool {
 			open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", sonde.PID))
-			return len(open) < 110+2*runtime.NumCPU() // About 85 stay open in a quiet run.
+			return len(open) < 110+2*runtime.NumCPU() // About 90 stay open at any scale, and a few more for a parent that was promoted.
 		})
 		held := objects(sonde.PID)
 		notes := r.finish(sonde, exitStatus)
