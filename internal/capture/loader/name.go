@@ -2,6 +2,7 @@ package loader
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -10,12 +11,9 @@ import (
 // or a version, and may leave out "lib": libc.so.6 and libc-2.31.so are "libc"
 // and "c", but libcap.so.2 is neither.
 func IsNamed(name, path, soname string) bool {
-	for _, full := range []string{filepath.Base(path), soname} {
-		if isShortFor(name, full) || strings.Contains(full, ".so") && isShortFor("lib"+name, full) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc([]string{filepath.Base(path), soname}, func(full string) bool {
+		return isShortFor(name, full) || strings.Contains(full, ".so") && isShortFor("lib"+name, full)
+	})
 }
 
 func isShortFor(name, full string) bool {

@@ -2,6 +2,7 @@ package ctf
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"unicode/utf16"
@@ -40,9 +41,7 @@ type decoder struct {
 }
 
 func (d *decoder) fail(err error) {
-	if d.err == nil {
-		d.err = err
-	}
+	d.err = cmp.Or(d.err, err)
 }
 
 func (d *decoder) align(bits uint64) { d.pos = (d.pos + bits - 1) &^ (bits - 1) }

@@ -71,13 +71,11 @@ type openCall struct {
 func write(out io.Writer, key string, d *debuginfo.Data) error {
 	w := &writer{
 		out: out, chunk: []byte{0},
-		strings: map[string]ref{"": 0}, functions: map[function]ref{}, calls: map[callKey]ref{},
+		strings: map[string]ref{"": 0},
 	}
-	boundaries := slices.Collect(d.Boundaries)
-	slices.Sort(boundaries)
 	var frames []debuginfo.Frame
 	var last row
-	for _, a := range slices.Compact(boundaries) {
+	for _, a := range slices.Compact(slices.Sorted(d.Boundaries)) {
 		var preferSymbol bool
 		frames, preferSymbol = d.Frames(frames[:0], a, debuginfo.AllDetail)
 		if len(frames) > maxFrames {
@@ -127,20 +125,15 @@ func (w *writer) call(c call, caller ref) ref {
 		w.function(c.function), caller, w.string(c.site.file),
 		c.site.line, c.site.column, c.site.discriminator, c.entry, c.preferSymbol,
 	}
-	at, ok := w.calls[key]
-	if ok {
-		return at
-	}
-	at = w.record(uint64(key.function), uint64(caller))
-	switch w.calls[key] = at; {
-	case caller != 0:
-		w.numbers(uint64(key.file), uint64(key.line), uint64(key.column), uint64(key.discriminator))
-	case c.preferSymbol:
-		w.numbers(uint64(c.entry), 1)
-	default:
-		w.numbers(uint64(c.entry), 0)
-	}
-	return at
+	return grow.Entry(&w.calls, key, func() ref {
+		switch {
+		case caller != 0:
+			return w.record(uint64(key.function), uint64(caller), uint64(key.file), uint64(key.line), uint64(key.column), uint64(key.discriminator))
+		case c.preferSymbol:
+			return w.record(uint64(key.function), 0, uint64(c.entry), 1)
+		}
+		return w.record(uint64(key.function), 0, uint64(c.entry), 0)
+	})
 }
 
 func (w *writer) function(f function) ref {

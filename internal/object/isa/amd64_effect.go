@@ -1,6 +1,8 @@
 package isa
 
 import (
+	"cmp"
+
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
@@ -110,9 +112,7 @@ func (e *Effect) write(arg x86asm.Arg, x *x86asm.Inst) {
 			e.Store = StoreGlobal
 		case bits == 64 && arg.Index == 0 && arg.Segment == 0:
 			size := x.MemBytes
-			if size == 0 {
-				size = widestStore
-			}
+			size = cmp.Or(size, widestStore)
 			e.Store, e.StoreBase, e.StoreEnd = StoreRelative, base, displacement(arg)+int64(size)
 		default:
 			e.Store = StoreAnywhere

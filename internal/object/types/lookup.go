@@ -24,7 +24,7 @@ func (t *Table) definition(declaration debuginfo.DIE) debuginfo.DIE {
 	var found debuginfo.DIE
 	compared := 0
 	for _, candidate := range t.data.Types(declaration.Name()) {
-		if keyword(candidate.Tag()) != keyword(declaration.Tag()) || t.qualifiedName(candidate) != name {
+		if keywords[candidate.Tag()] != keywords[declaration.Tag()] || t.qualifiedName(candidate) != name {
 			continue
 		}
 		if !found.Valid() {
@@ -73,7 +73,7 @@ func (t *Table) Named(spelling string, near *debuginfo.Unit) *Type {
 	name := strings.Join(words, " ")
 	var found debuginfo.DIE
 	for _, candidate := range t.data.Types(LastName(name)) {
-		if wanted != "" && keyword(candidate.Tag()) != wanted || !EndsWithName(candidate.QualifiedName(), name) {
+		if wanted != "" && keywords[candidate.Tag()] != wanted || !EndsWithName(candidate.QualifiedName(), name) {
 			continue
 		}
 		if candidate.Unit() == near {

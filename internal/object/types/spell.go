@@ -1,6 +1,7 @@
 package types
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"strconv"
 	"strings"
@@ -26,28 +27,29 @@ func (t *Type) spell(declarator string, depth int) string {
 		return t.table.Of(die.Type()).spell(declarator, depth+1)
 	case die.Name() != "":
 		return join(t.table.spellName(die), declarator)
-	case qualifier(die.Tag()) != "":
+	case qualifiers[die.Tag()] != "":
 		inner := t.table.Of(die.Type())
-		if isPointer(inner.spelled.Tag()) {
-			return inner.spell(join(qualifier(die.Tag()), declarator), depth+1)
+		if sigils[inner.spelled.Tag()] != "" {
+			return inner.spell(join(qualifiers[die.Tag()], declarator), depth+1)
 		}
 		text := inner.spell(declarator, depth+1)
-		if strings.HasPrefix(text, qualifier(die.Tag())+" ") { // gcc qualifies an array and its element.
+		if strings.HasPrefix(text, qualifiers[die.Tag()]+" ") { // gcc qualifies an array and its element.
 			return text
 		}
-		return qualifier(die.Tag()) + " " + text
+		return qualifiers[die.Tag()] + " " + text
 	case t.Kind == Pointer, t.Kind == Reference:
+		declarator = cmp.Or(sigils[die.Tag()], "*") + declarator
 		// Spelling a pointer must not cost a search for the definition of its target.
 		if target := t.elemDIE; t.elem == nil && target.Name() != "" {
-			return join(t.table.spellName(target), sigil(die.Tag())+declarator)
+			return join(t.table.spellName(target), declarator)
 		}
-		return t.Elem().spell(sigil(die.Tag())+declarator, depth+1)
+		return t.Elem().spell(declarator, depth+1)
 	case t.Kind == Array:
 		return t.spellArray(declarator, depth)
 	case t.Kind == Func:
 		return t.table.Of(die.Type()).spell(group(declarator)+t.spellParams(depth), depth+1)
-	case keyword(die.Tag()) != "":
-		return join(keyword(die.Tag())+" {...}", declarator)
+	case keywords[die.Tag()] != "":
+		return join(keywords[die.Tag()]+" {...}", declarator)
 	case die.Tag() == dwarf.TagPtrToMemberType:
 		return t.table.Of(die.Type()).spell(die.Attr(dwarf.AttrContainingType).Ref().QualifiedName()+"::*"+declarator, depth+1)
 	}
@@ -85,10 +87,10 @@ func (t *Table) spellName(die debuginfo.DIE) string {
 	case debuginfo.LangCPP:
 		return t.qualifiedName(die)
 	}
-	if name := die.QualifiedName(); name != die.Name() || keyword(die.Tag()) == "" {
+	if name := die.QualifiedName(); name != die.Name() || keywords[die.Tag()] == "" {
 		return name
 	}
-	return keyword(die.Tag()) + " " + die.Name()
+	return keywords[die.Tag()] + " " + die.Name()
 }
 
 func join(name, declarator string) string {
@@ -105,44 +107,9 @@ func group(declarator string) string {
 	return "(" + declarator + ")"
 }
 
-func isPointer(tag dwarf.Tag) bool {
-	return tag == dwarf.TagPointerType || tag == dwarf.TagReferenceType || tag == dwarf.TagRvalueReferenceType
-}
-
-func sigil(tag dwarf.Tag) string {
-	switch tag {
-	case dwarf.TagReferenceType:
-		return "&"
-	case dwarf.TagRvalueReferenceType:
-		return "&&"
-	}
-	return "*"
-}
-
-func qualifier(tag dwarf.Tag) string {
-	switch tag {
-	case dwarf.TagConstType:
-		return "const"
-	case dwarf.TagVolatileType:
-		return "volatile"
-	case dwarf.TagRestrictType:
-		return "restrict"
-	case dwarf.TagAtomicType:
-		return "_Atomic"
-	}
-	return ""
-}
-
-// keyword gives the word that C puts before a type's name. A class counts as a
-// structure, since a declaration may use either.
-func keyword(tag dwarf.Tag) string {
-	switch tag {
-	case dwarf.TagStructType, dwarf.TagClassType:
-		return "struct"
-	case dwarf.TagUnionType:
-		return "union"
-	case dwarf.TagEnumerationType:
-		return "enum"
-	}
-	return ""
-}
+var (
+	sigils     = map[dwarf.Tag]string{dwarf.TagPointerType: "*", dwarf.TagReferenceType: "&", dwarf.TagRvalueReferenceType: "&&"}
+	qualifiers = map[dwarf.Tag]string{dwarf.TagConstType: "const", dwarf.TagVolatileType: "volatile", dwarf.TagRestrictType: "restrict", dwarf.TagAtomicType: "_Atomic"}
+	// keywords are what C puts before a type's name. A class counts as a structure, since a declaration may use either.
+	keywords = map[dwarf.Tag]string{dwarf.TagStructType: "struct", dwarf.TagClassType: "struct", dwarf.TagUnionType: "union", dwarf.TagEnumerationType: "enum"}
+)

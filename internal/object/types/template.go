@@ -20,7 +20,7 @@ const (
 // name returns the unqualified name of a type's entry, with its template arguments.
 func (t *Table) name(die debuginfo.DIE) string {
 	name := die.Name()
-	if name == "" || keyword(die.Tag()) == "" || strings.HasSuffix(name, ">") || die.Unit().Language() != debuginfo.LangCPP || die.Unit().ByGCC() {
+	if name == "" || keywords[die.Tag()] == "" || strings.HasSuffix(name, ">") || die.Unit().Language() != debuginfo.LangCPP || die.Unit().ByGCC() {
 		return name
 	}
 	if known, ok := t.names[die]; ok {
@@ -74,7 +74,7 @@ func (t *Table) qualifiedName(die debuginfo.DIE) string {
 		if !strings.HasSuffix(rest, "::") || die.Unit().Language() != debuginfo.LangCPP || die.Unit().ByGCC() {
 			break
 		}
-		if rest, inner, die = strings.TrimSuffix(rest, "::"), "::"+inner, die.Parent(); keyword(die.Tag()) == "" {
+		if rest, inner, die = strings.TrimSuffix(rest, "::"), "::"+inner, die.Parent(); keywords[die.Tag()] == "" {
 			break
 		}
 	}

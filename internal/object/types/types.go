@@ -422,10 +422,10 @@ func (d *Def) PointsToRecord() bool {
 		return d.Kind == Pointer && d.elem.IsRecord()
 	}
 	die := d.elemDIE
-	for i := 0; i < MaxNesting && (die.Tag() == dwarf.TagTypedef || qualifier(die.Tag()) != ""); i++ {
+	for i := 0; i < MaxNesting && (die.Tag() == dwarf.TagTypedef || qualifiers[die.Tag()] != ""); i++ {
 		die = die.Type()
 	}
-	return d.Kind == Pointer && keyword(die.Tag()) != "" && die.Tag() != dwarf.TagEnumerationType
+	return d.Kind == Pointer && keywords[die.Tag()] != "" && die.Tag() != dwarf.TagEnumerationType
 }
 
 // WithSize returns a declared type whose size is known from elsewhere.

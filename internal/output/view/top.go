@@ -223,9 +223,7 @@ func appendFunction(dst []byte, f *calls.Function) []byte {
 // beginObject starts a JSON object with the members that say which function it is about.
 func beginObject(dst []byte, f *calls.Function) []byte {
 	name := f.Function
-	if name == "" {
-		name = f.Label
-	}
+	name = cmp.Or(name, f.Label)
 	dst = text.AppendJSON(append(dst, `{"function":`...), name)
 	if f.Name != name {
 		dst = line.AppendString(dst, "name", f.Name)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sonde-trace/sonde/internal/core/addr"
 	"github.com/sonde-trace/sonde/internal/object/isa"
+	"github.com/sonde-trace/sonde/internal/object/module"
 	"github.com/sonde-trace/sonde/internal/object/types"
 	"github.com/sonde-trace/sonde/internal/probe/locspec"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
@@ -84,12 +85,7 @@ func (pl *planner) rangesOverFunction(at *locspec.Place, body *isa.Body) bool {
 	const suffix = "-range1"
 	return len(pl.module.SymbolsNamed(at.Schema.Function+suffix)) > 0 || slices.ContainsFunc(body.Insts, func(in isa.Inst) bool {
 		frames, _ := pl.module.Frames(nil, in.Addr)
-		for _, f := range frames[:max(len(frames)-1, 0)] {
-			if f.Function == at.Schema.Function+suffix {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(frames[:max(len(frames)-1, 0)], func(f module.Frame) bool { return f.Function == at.Schema.Function+suffix })
 	})
 }
 
