@@ -1,7 +1,6 @@
 package symbolizer
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -57,10 +56,13 @@ func (e Env) parseOptions(options []getopt.Option, args []string, usage, version
 	return operands, wantsHelp || wantsVersion || err != nil, err
 }
 
-// choice returns an option whose value is one of some words, or else the first.
+// choice returns an option whose value is one of some words. An optional one that is left out is the first.
 func choice(names, value, help string, p *string, words ...string) getopt.Option {
 	return getopt.Option{Names: names, Value: value, Help: help, Set: func(v string) error {
-		if *p = cmp.Or(v, words[0]); !slices.Contains(words, *p) {
+		if v == "" && value[0] == '[' {
+			v = words[0]
+		}
+		if *p = v; !slices.Contains(words, *p) {
 			return fmt.Errorf("%q is not one of %s", v, strings.Join(words, ", "))
 		}
 		return nil

@@ -96,6 +96,7 @@ func TestBadCommandLines(t *testing.T) {
 		"addr2line -e prog -j .none 1":        {1, "no section .none"},
 		"llvm-symbolizer -e absent 1":         {1, "absent"},
 		"llvm-symbolizer --output-style=XML":  {2, "LLVM, GNU, JSON"},
+		"llvm-symbolizer --output-style=":     {2, "LLVM, GNU, JSON"},
 		"llvm-symbolizer --nonsense":          {2, "unknown option"},
 	} {
 		if r := d.Run(sonde, strings.Fields(line)...); r.Status != want.status || !strings.Contains(r.Stderr, want.says) || r.Stdout != "" {
