@@ -83,7 +83,7 @@ func dryRun(notes *noteQueue, config record.Config, asJSON bool) error {
 	finish := notes.env.startPlanning(config.Resolve.Progress)
 	plans, err := record.DryRun(config)
 	finish()
-	notes.flush() // On a terminal, they must not land in the middle of a line.
+	notes.flush() // They come before the plans.
 	if err != nil {
 		return err
 	}

@@ -133,7 +133,7 @@ func (l *llvm) openByID(hex string) (*module.Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := cmp.Or(l.env.Module, new(module.Options)).Binary(buildIDPrefix+hex, id)
+	f, err := l.env.Module.Binary(buildIDPrefix+hex, id)
 	if err != nil {
 		return nil, err
 	}

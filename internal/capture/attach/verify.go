@@ -31,12 +31,14 @@ func (a *Armer) findSite(p *process, f *planner.File, sites []addr.Offset, test 
 			return n > 0 && test(at, now[:n])
 		}
 		i := slices.IndexFunc(sites, passes)
+		if i < 0 {
+			return
+		}
 		// The process may be loading one library after another at this address.
 		const looks = 8
+		site, here := sites[i], addr.Runtime(bias+uint64(at))
 		for range looks {
-			if here := addr.Runtime(bias + uint64(at)); i < 0 {
-				return
-			} else if m := a.codeOf(target).at(here); m == nil || m.Handle != f.Object.Handle || !passes(sites[i]) || m.Start+addr.Runtime(sites[i]-m.Offset) != here {
+			if m := a.codeOf(target).at(here); m == nil || m.Handle != f.Object.Handle || !passes(site) || m.Start+addr.Runtime(site-m.Offset) != here {
 				return
 			}
 		}

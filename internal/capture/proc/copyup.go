@@ -57,12 +57,7 @@ func (v *view) isOutdated(f *file, m *event.Mapping) bool {
 func (f *Files) headOf(of *file, m *event.Mapping) head {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	h, ok := of.heads[m.Offset]
-	if !ok {
-		h = readHead(of.handle, m)
-		grow.Put(&of.heads, m.Offset, h)
-	}
-	return h
+	return grow.Entry(&of.heads, m.Offset, func() head { return readHead(of.handle, m) })
 }
 
 // readHead returns a head that matches nothing if the mapping does not fit the file.

@@ -20,6 +20,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sonde-trace/sonde/internal/core/grow"
 )
 
 // ErrGone says that a process has ended, or never existed.
@@ -110,11 +112,8 @@ func (p *Process) NewThreads(yield func(tids []int32) bool) {
 	seen := map[int32]bool{}
 	for range maxRounds {
 		tids, _ := p.Threads() // A process that is gone has none.
-		if tids = slices.DeleteFunc(tids, func(tid int32) bool { return seen[tid] }); len(tids) == 0 || !yield(tids) {
+		if tids = slices.DeleteFunc(tids, func(tid int32) bool { return !grow.Add(&seen, tid) }); len(tids) == 0 || !yield(tids) {
 			return
-		}
-		for _, tid := range tids {
-			seen[tid] = true
 		}
 	}
 }

@@ -111,8 +111,7 @@ func (e *Effect) write(arg x86asm.Arg, x *x86asm.Inst) {
 		case isGlobal(arg):
 			e.Store = StoreGlobal
 		case bits == 64 && arg.Index == 0 && arg.Segment == 0:
-			size := x.MemBytes
-			size = cmp.Or(size, widestStore)
+			size := cmp.Or(x.MemBytes, widestStore)
 			e.Store, e.StoreBase, e.StoreEnd = StoreRelative, base, displacement(arg)+int64(size)
 		default:
 			e.Store = StoreAnywhere

@@ -222,8 +222,7 @@ func appendFunction(dst []byte, f *calls.Function) []byte {
 
 // beginObject starts a JSON object with the members that say which function it is about.
 func beginObject(dst []byte, f *calls.Function) []byte {
-	name := f.Function
-	name = cmp.Or(name, f.Label)
+	name := cmp.Or(f.Function, f.Label)
 	dst = text.AppendJSON(append(dst, `{"function":`...), name)
 	if f.Name != name {
 		dst = line.AppendString(dst, "name", f.Name)

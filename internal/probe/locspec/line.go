@@ -99,11 +99,13 @@ func (f *Finder) addLines(s *Source, c instance) {
 		}
 		return
 	}
-	if unit := f.Module.DWARF().UnitAt(c.entry); !c.die.Valid() && unit != nil && f.BodyAt(c.entry) != nil { // assembly
-		for _, row := range unit.RowsIn(f.BodyAt(c.entry).Ranges) {
-			add(row.File, row.Line, row.Addr)
+	if !c.die.Valid() { // assembly
+		if unit, body := f.Module.DWARF().UnitAt(c.entry), f.BodyAt(c.entry); unit != nil && body != nil {
+			for _, row := range unit.RowsIn(body.Ranges) {
+				add(row.File, row.Line, row.Addr)
+			}
+			return
 		}
-		return
 	}
 	if sub := f.Module.DWARF().FunctionAt(c.entry); sub.Valid() {
 		fn := f.newFunctionLines(sub)

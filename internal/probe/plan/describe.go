@@ -146,7 +146,11 @@ func (d *describer) cond(c Cond) {
 	case NonZero:
 		d.expr(c.X, false)
 	case Compare:
-		test(c.String, map[bool]string{false: "==", true: "<"}[c.Less], c.Text)
+		if c.Less {
+			test(c.String, "<", c.Text)
+		} else {
+			test(c.String, "==", c.Text)
+		}
 	case Glob:
 		test(c.String, "~", c.Pattern)
 	case And:

@@ -136,11 +136,7 @@ func (r *Reader) loadFrom(memory *plan.Memory, offset, size int64) *plan.Expr {
 	if size != WordSize {
 		return memory.Load(int(offset), int(size))
 	}
-	key := pointerKey{memory, offset}
-	if r.pointers[key] == nil {
-		grow.Put(&r.pointers, key, memory.Load(int(offset), WordSize))
-	}
-	return r.pointers[key]
+	return grow.Entry(&r.pointers, pointerKey{memory, offset}, func() *plan.Expr { return memory.Load(int(offset), WordSize) })
 }
 
 // Apart runs build so that its loads share no copy with any others. That is for

@@ -167,11 +167,8 @@ INLINE struct thread *recording_thread(void)
 	return likely(t && t->calls.begun && !kept.timeless) || begin_calls(t) ? t : NULL;
 }
 
-INLINE void enter(struct frame *new, bool wanted)
+INLINE void enter(struct thread *thread, struct frame *new, bool wanted)
 {
-	struct thread *thread = recording_thread();
-	if (!thread)
-		return;
 	struct calls *t = &thread->calls;
 	if (unlikely(settings.under) && !thread->roots) {
 		if (!depth_of(read_state(t)))
@@ -249,8 +246,11 @@ INLINE struct frame patched_frame(const u64 *word, u32 cookie)
 
 APART void any_enter(const u64 *word, u32 cookie)
 {
+	struct thread *t = recording_thread();
+	if (!t)
+		return;
 	struct frame new = patched_frame(word, cookie);
-	enter(&new, true);
+	enter(t, &new, true);
 }
 
 void enter_hook(const u64 *word, u32 cookie)
@@ -303,10 +303,13 @@ INLINE u64 verdict_on(u64 function) { return settings.filter ? load(*verdict_of(
 
 APART void any_instrumented_enter(const u64 *word, u32 before)
 {
+	struct thread *t = recording_thread();
+	if (!t)
+		return;
 	struct frame new = instrumented_frame(word, before);
 	u64 verdict = verdict_on(new.function);
 	new.slot = new.slot ?: find_slot(&new);
-	enter(&new, verdict >> 1 == new.function ? verdict & 1 : judge(new.function));
+	enter(t, &new, verdict >> 1 == new.function ? verdict & 1 : judge(new.function));
 }
 
 void instrumented_enter_hook(const u64 *word, u32 before)
@@ -340,7 +343,9 @@ INLINE u64 exit_sp(const u64 *word, u32 before) { return before ? word[SP] : cal
 APART void any_instrumented_exit(const u64 *word, u32 before)
 {
 	struct thread *t = recording_thread();
-	u32 depth = t ? find_open(&t->calls, depth_of(read_state(&t->calls)), word[ARG0], exit_sp(word, before)) : 0;
+	if (!t)
+		return;
+	u32 depth = find_open(&t->calls, depth_of(read_state(&t->calls)), word[ARG0], exit_sp(word, before));
 	leave(t, depth, depth, TAG_EXIT);
 }
 

@@ -42,11 +42,11 @@ void post_notice(struct message *m)
 
 void notify(u32 kind, u64 a, u64 b, u64 c)
 {
-	u64 mask = block_signals();
 	struct message *m = new_message(current_thread(), kind);
-	if (m)
-		m->args[0] = a, m->args[1] = b, m->args[2] = c, post_notice(m);
-	restore_signals(mask);
+	if (m) {
+		m->args[0] = a, m->args[1] = b, m->args[2] = c;
+		post_notice(m);
+	}
 }
 
 // A sonde that is stopped gets a second, unless it has begun to change the process.
@@ -74,7 +74,6 @@ bool await_answer(struct message *m, u32 state)
 
 bool ask(struct message *m) { return await_answer(m, STATE_REQUEST); }
 
-// Returns sonde's answer, or 0 if there is none.
 u64 request(u32 kind, u64 a, u64 b, u64 c)
 {
 	u64 mask = block_signals(), answer = 0;

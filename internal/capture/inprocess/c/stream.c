@@ -144,9 +144,9 @@ RARE bool write_record(struct thread *t, struct recorder *r, const u64 *words, u
 	signal_fence();
 	r->committing = true;
 	finish_commit(r);
-	if (written)
+	if (written) {
 		r->stop = stop_after(w.count);
-	if (written)
 		store(w.stream->count, w.count);
+	}
 	return written;
 }

@@ -239,7 +239,9 @@ static void on_prctl(struct call *c)
 	} else if (c->a == PR_SET_SYSCALL_USER_DISPATCH && c->b) {
 		on_seccomp(true, 0);
 	} else if (c->a == PR_SET_TSC && c->b == PR_TSC_SIGSEGV && settings.counter) {
+		u64 mask = block_signals();
 		notify(NOTICE_LIMIT, LIMIT_CLOCK, 0, 0);
+		restore_signals(mask);
 		kept.timeless = true;
 	} else if (c->a == PR_SET_TAGGED_ADDR_CTRL && c->b & PR_MTE_TCF_MASK) {
 		stop_page_map(); // A load with the wrong tag now faults.

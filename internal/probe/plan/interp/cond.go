@@ -78,7 +78,10 @@ func (p *Pass) compare(c plan.Compare) Truth {
 	if reason != "" || cut && strings.HasPrefix(c.Text, string(got)) {
 		return Unknown
 	}
-	return truth(c.Less && string(got) < c.Text || !c.Less && string(got) == c.Text)
+	if c.Less {
+		return truth(string(got) < c.Text)
+	}
+	return truth(string(got) == c.Text)
 }
 
 func (p *Pass) glob(c plan.Glob) Truth {
