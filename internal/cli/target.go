@@ -76,7 +76,7 @@ func (t *target) named(object string) []*module.Module {
 			info, err := os.Stat(object)
 			return loader.RealPath(object) != m.Path() && (err != nil || !os.SameFile(info, m.ELF().Info))
 		}
-		return !loader.IsNamed(object, m.Path(), m.ELF().Dynamic().SOName)
+		return !loader.IsNamed(object, m.Path(), m.Dynamic().SOName)
 	})
 }
 

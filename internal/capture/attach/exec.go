@@ -73,7 +73,7 @@ func (a *Armer) beforeExec(p *process, tid int32, path addr.Runtime) {
 	}
 	exe.Main, p.changesUser = true, changesUser(exe.Handle)
 	objects := []proc.Object{exe}
-	if interp, found := a.objectIn(tid, f.Module.ELF().Dynamic().Interp); found != nil {
+	if interp, found := a.objectIn(tid, f.Module.Dynamic().Interp); found != nil {
 		interp.Loader = true
 		objects = append(objects, interp)
 	}
@@ -118,7 +118,7 @@ func (a *Armer) willWait(p *process) bool {
 	}
 	if len(p.code) == 1 && len(p.recent) == 1 { // The kernel maps the loader next, if there is one.
 		f, err := a.planner.Open(&proc.Object{Mapping: *p.recent[0]})
-		if err == nil && f.Module.ELF().Dynamic().Interp != "" {
+		if err == nil && f.Module.Dynamic().Interp != "" {
 			return true
 		}
 	}

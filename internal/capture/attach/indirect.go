@@ -125,7 +125,7 @@ func readSlots(mem *os.File, o *proc.Object, user, owner *planner.File, indirect
 	}
 	aliases := owner.Module.SymbolsAt(indirect.Resolver)
 	var word [8]byte
-	for _, r := range elf.Relocs() {
+	for _, r := range user.Module.Relocs() {
 		refers := r.Kind == elffile.RelocIRelative && user == owner && addr.Linked(r.Addend) == indirect.Resolver ||
 			r.Symbol != "" && r.Addend == 0 && slices.ContainsFunc(aliases, func(s elffile.Symbol) bool {
 				return s.Name == r.Symbol && (s.Version == r.Version || s.Version == "" || r.Version == "")

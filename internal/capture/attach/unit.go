@@ -3,6 +3,7 @@ package attach
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,7 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/planner"
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 	"github.com/sonde-trace/sonde/internal/core/addr"
+	"github.com/sonde-trace/sonde/internal/object/elffile"
 	"github.com/sonde-trace/sonde/internal/probe/lower"
 	"github.com/sonde-trace/sonde/internal/probe/plan"
 )
@@ -64,7 +66,10 @@ func (a *Armer) unitFor(key unitKey, build func(*unit) error) *unit {
 		return u
 	}
 	u = &unit{file: key.file}
-	err := build(u)
+	err := func() (err error) {
+		defer elffile.CatchFault(debug.SetPanicOnFault(true), &err)
+		return build(u)
+	}()
 	if err == nil && u.plan != nil {
 		a.planner.Announce(u.plan)
 		if len(u.plan.Hits)+len(u.plan.Calls)+len(u.plan.Catches) > 0 {
@@ -115,9 +120,9 @@ func (a *Armer) loaderUnit(f *planner.File) *unit {
 			return nil
 		}
 		// glibc also calls it before a change, when r_state is not RT_CONSISTENT.
-		if debug := f.Module.ELF().Lookup("_r_debug"); len(debug) > 0 {
+		if found := f.Module.ELF().Lookup("_r_debug"); len(found) > 0 {
 			const stateOffset = 24
-			site.Guard = plan.Load(plan.Address(debug[0].Addr+stateOffset), 4).Is(0)
+			site.Guard = plan.Load(plan.Address(found[0].Addr+stateOffset), 4).Is(0)
 		}
 		u.watches = []lower.Watch{{Site: site, Tag: loaderTag}}
 		return nil

@@ -16,7 +16,7 @@ import (
 
 // hasCalls reports whether --calls means the functions of an object.
 func (r *Request) hasCalls(o *proc.Object, m *module.Module) bool {
-	d := m.ELF().Dynamic()
+	d := m.Dynamic()
 	// The loader can be run as the program, and then maps the executable as it does a library.
 	executable := o.Main && !strings.HasPrefix(d.SOName, "ld-") || d.Interp != "" && d.SOName == ""
 	return r.Calls && (executable || r.Object == "*" ||
@@ -55,7 +55,7 @@ func (r *Request) verdicts(m *module.Module, base addr.Linked) (table []byte, ma
 			starts = append(starts, s.Addr)
 		}
 	}
-	for _, entry := range m.ELF().PLT() {
+	for _, entry := range m.PLT() {
 		starts = append(starts, entry.Start)
 	}
 	slices.Sort(starts)

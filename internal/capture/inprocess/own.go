@@ -59,7 +59,7 @@ func (e *Engine) ownProbes(u *unit, calls bool) *plan.Plan {
 			e.own.add(c.Schema, kind, e.options.MaxDepth)
 		}
 	}
-	isNamed := func(name string) bool { return loader.IsNamed(name, m.Path(), m.ELF().Dynamic().SOName) }
+	isNamed := func(name string) bool { return loader.IsNamed(name, m.Path(), m.Dynamic().SOName) }
 	if e.options.Loader && slices.ContainsFunc([]string{"libc", "libdl"}, isNamed) {
 		for _, function := range []string{"dlsym", "dlvsym"} {
 			add(function+lookUpProbe, event.Dlsym, nil)

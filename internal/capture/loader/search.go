@@ -10,6 +10,7 @@ import (
 	"debug/elf"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -55,7 +56,8 @@ type search struct {
 
 // Predict returns the image of the ELF program at path, if it ran with the
 // environment that getenv reads.
-func Predict(path string, getenv func(string) string) (Image, error) {
+func Predict(path string, getenv func(string) string) (_ Image, err error) {
+	defer elffile.CatchFault(debug.SetPanicOnFault(true), &err)
 	f, err := elffile.Open(path)
 	if err != nil {
 		return Image{}, err

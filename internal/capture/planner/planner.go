@@ -94,7 +94,10 @@ func (pl *Planner) Open(o *proc.Object) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Object: *o, Module: m, resolver: resolve.New(m), soname: m.ELF().Dynamic().SOName, plans: map[int]planned{}}
+	f := &File{Object: *o, Module: m, resolver: resolve.New(m), soname: m.Dynamic().SOName, plans: map[int]planned{}}
+	if err := m.Fault(); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
 	return grow.Put(&pl.files, o.Handle, f), nil
 }
 

@@ -44,6 +44,7 @@ type Module struct {
 	goTable     func() *gotab.Table
 	callFrames  func() *cfi.Table
 	text        func() *isa.Text
+	dynamic     func() elffile.Dynamic
 	symbolFiles func() []*elffile.File
 	symbols     func() []elffile.Symbol
 	names       sync.Map     // symbol -> source name
@@ -83,6 +84,7 @@ func New(bin *elffile.File, options *Options) *Module {
 		set, _ := isa.For(bin.Arch)
 		return set.NewText(bin.Code(), bin.At)
 	})
+	m.dynamic = once(m, bin.Dynamic)
 	m.symbolFiles = once(m, m.findSymbolFiles)
 	m.symbols = once(m, m.mergeSymbols)
 	m.noteError(bin.Damage())
@@ -153,6 +155,29 @@ func (m *Module) ELF() *elffile.File { return m.bin }
 
 // GoTable returns the Go runtime's table of functions, or nil.
 func (m *Module) GoTable() *gotab.Table { return m.goTable() }
+
+// Dynamic is [elffile.File.Dynamic], and empty after a fault. Do not modify the result.
+func (m *Module) Dynamic() elffile.Dynamic { return m.dynamic() }
+
+// PLT is [elffile.File.PLT], and empty after a fault.
+func (m *Module) PLT() (entries []elffile.PLTEntry) {
+	m.guard(func() { entries = m.bin.PLT() })
+	return entries
+}
+
+// Relocs is [elffile.File.Relocs], and empty after a fault.
+func (m *Module) Relocs() (all []elffile.Reloc) {
+	m.guard(func() { all = m.bin.Relocs() })
+	return all
+}
+
+// Fault returns an error once a read has found that a file has shrunk.
+func (m *Module) Fault() error {
+	if err := m.fault.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
 
 // CallFrames returns the call frame information.
 func (m *Module) CallFrames() *cfi.Table { return m.callFrames() }

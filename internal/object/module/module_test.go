@@ -170,6 +170,22 @@ func TestFileShrinks(t *testing.T) {
 	}
 }
 
+func TestDynamicTablesOfAFileThatShrinks(t *testing.T) {
+	dir := build(t)
+	for name, count := range map[string]func(*module.Module) int{
+		"Dynamic": func(m *module.Module) int { return len(m.Dynamic().Needed) },
+		"PLT":     func(m *module.Module) int { return len(m.PLT()) },
+		"Relocs":  func(m *module.Module) int { return len(m.Relocs()) },
+	} {
+		dir.Must("cp", "whole", "prog")
+		whole, cut := open(t, dir.Join("whole")), open(t, dir.Join("prog"))
+		testprog.Check(t, os.Truncate(dir.Join("prog"), 0))
+		if count(whole) == 0 || whole.Fault() != nil || count(cut) != 0 || cut.Fault() == nil {
+			t.Errorf("%s: %d entries (%v) in the whole file, and %d (%v) in the cut one", name, count(whole), whole.Fault(), count(cut), cut.Fault())
+		}
+	}
+}
+
 func TestDamagedFileGivesErrorsOrFewerNames(t *testing.T) {
 	dir := build(t, "objcopy --compress-debug-sections=zlib whole packed")
 	a, r := inlinedCall(t, dir), rand.New(rand.NewPCG(1, 1))
