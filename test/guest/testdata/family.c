@@ -40,6 +40,8 @@ int main(int argc, char **argv) {
 	switch (argv[1][0]) {
 	case 'w':
 		return work(atoi(argv[2])), 0;
+	case 'n': /* nap: arm64's kernel learns of the thread pointer only when the thread leaves its processor */
+		return usleep(10000), work(1), 0;
 	case 'c': /* children */
 		work(1);
 		if (!fork()) work(2), _exit(0);
