@@ -5,10 +5,10 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sonde-trace/sonde/internal/capture/launch"
 	"github.com/sonde-trace/sonde/internal/core/text"
 	"github.com/sonde-trace/sonde/internal/object/module"
 )
@@ -51,8 +51,7 @@ func indexLater(m *module.Module) {
 	child := exec.Command("/proc/self/exe", "symbolize", "--index", m.DebugELF().Path)
 	child.Args[0] = "sonde"
 	child.Env = append(os.Environ(), "DEBUGINFOD_URLS=")
-	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if child.Start() == nil {
+	if launch.StartDetached(child) == nil {
 		const lowest = 19
 		_ = unix.Setpriority(unix.PRIO_PGRP, child.Process.Pid, lowest)
 	}

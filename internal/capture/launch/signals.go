@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"os/exec"
 	"reflect"
 	"runtime"
 	"sync"
@@ -75,4 +76,26 @@ func Raise(sig unix.Signal) {
 	caught := swapAction(sig, &sigaction{})
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig) // The thread exists.
 	swapAction(sig, &caught)
+}
+
+// StartDetached starts a helper of sonde's in a session of its own.
+//
+// Package os first tries the kernel with a vfork child of its own. Were Ctrl-Z to
+// stop that child, sonde could neither go on nor stop, so signals are blocked.
+func StartDetached(cmd *exec.Cmd) error {
+	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true}
+	return withSignalsBlocked(cmd.Start)
+}
+
+// withSignalsBlocked runs f on a thread that blocks every signal, as do the processes that f makes.
+func withSignalsBlocked(f func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var all, before unix.Sigset_t
+	all.Val[0] = ^all.Val[0]
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
+		return err
+	}
+	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
+	return f()
 }

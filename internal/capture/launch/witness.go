@@ -2,11 +2,8 @@ package launch
 
 import (
 	"os"
-	"runtime"
 	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 )
@@ -88,17 +85,4 @@ func endWitness(process *os.Process, input *os.File) {
 	_ = process.Signal(syscall.SIGKILL)
 	_, _ = process.Wait()
 	input.Close()
-}
-
-// withSignalsBlocked runs f on a thread that blocks every signal, as do the processes that f makes.
-func withSignalsBlocked(f func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var all, before unix.Sigset_t
-	all.Val[0] = ^all.Val[0]
-	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
-		return err
-	}
-	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
-	return f()
 }

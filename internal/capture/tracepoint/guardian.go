@@ -8,6 +8,8 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/sonde-trace/sonde/internal/capture/launch"
 )
 
 // guardianName is the argv[0] that makes this program a guardian.
@@ -23,11 +25,11 @@ type guardian struct {
 func startGuardian(group *Group) (*guardian, error) {
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{guardianName, group.name}, Env: []string{}, Dir: "/",
-		ExtraFiles: []*os.File{group.root, group.list, group.seal}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{group.root, group.list, group.seal},
 	}
 	alive, err := cmd.StdinPipe()
 	if err == nil {
-		err = cmd.Start()
+		err = launch.StartDetached(cmd)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the process that cleans up tracefs: %w", err)
