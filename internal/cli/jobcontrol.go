@@ -60,6 +60,9 @@ func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
 				continue
 			}
 		}
+		if !r.session.AwaitStop(stop) {
+			continue
+		}
 		signaled, followed = time.Time{}, true
 		if r.command != nil {
 			r.sentToGroup(syscall.SIGCONT) // Only the next one counts.

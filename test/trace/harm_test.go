@@ -90,7 +90,9 @@ func TestJobControl(t *testing.T) {
 	if _, err := syscall.Wait4(sonde.PID, &stop, syscall.WUNTRACED, nil); err != nil || stop.StopSignal() != syscall.SIGTSTP {
 		t.Fatalf("the shell would see %#x, %v", stop, err)
 	}
-	testprog.Eventually(t, "the command's own stop", func() bool { return testprog.State(pid) == "T" })
+	if state := testprog.State(pid); state != "T" {
+		t.Errorf("sonde has stopped, and the command's state is %s", state)
+	}
 	testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGCONT))
 	testprog.Eventually(t, "both to run", running)
 	time.Sleep(100 * time.Millisecond)
@@ -114,6 +116,51 @@ func TestJobControl(t *testing.T) {
 	sonde.Proceed()
 	sonde.Stdin.Close()
 	b.expect(sonde.Finish(), "work(1)")
+}
+
+// The kernel gives a child the stop signal that came during its fork, but not the
+// SIGCONT. So the shell must not see the job as stopped while a fork is under way.
+func TestCtrlZDuringAFork(t *testing.T) {
+	b := newBench(t, `
+static void *forks(void *unused) {
+	size_t size = 8ul << 30; /* Its page tables make a fork slow. */
+	char *memory = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	madvise(memory, size, MADV_NOHUGEPAGE), memory[0] = 1;
+	if (madvise(memory, size, MADV_POPULATE_READ)) abort();
+	for (int status; step("waiting"); printf("stopped %d\n", WIFSTOPPED(status))) {
+		puts("forking"), fflush(stdout);
+		pid_t child = fork();
+		if (!child) _exit(work(0));
+		waitpid(child, &status, WUNTRACED), kill(child, SIGKILL);
+	}
+	return NULL;
+}
+int main(int argc, char **argv) {
+	pthread_t thread;
+	printf("pid %d\n", getpid());
+	if (*argv[1] == 'c' && fork()) return wait(NULL), 0;
+	if (*argv[1] == 't') return pthread_create(&thread, NULL, forks, NULL), pthread_join(thread, NULL);
+	return forks(NULL), 0;
+}`, "-include sys/mman.h")
+	for forker, engine := range map[string]string{"main": "kernel", "thread": "auto", "child": "kernel"} {
+		sonde, _ := b.launch("--engine", engine, "work", "--", "./prog", forker)
+		for range 2 {
+			sonde.Await("waiting")
+			sonde.Proceed()
+			sonde.Await("forking")
+			time.Sleep(time.Millisecond)
+			testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGTSTP))
+			_, err := syscall.Wait4(sonde.PID, nil, syscall.WUNTRACED, nil)
+			testprog.Check(t, err)
+			testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGCONT))
+			if sonde.Await("stopped ") != "0" {
+				t.Errorf("%s: the new child stayed stopped", forker)
+			}
+			time.Sleep(100 * time.Millisecond) // A press just as sonde wakes is taken for the last one.
+		}
+		sonde.Stdin.Close()
+		sonde.Finish()
+	}
 }
 
 func TestIgnoredSignalDoesNotEndAWait(t *testing.T) {

@@ -136,8 +136,7 @@ func (p *Process) OutlivesMainThread() bool {
 	killed := true
 	_ = p.withLiveThread(func(thread *os.File) error { // With none, killed stays true.
 		status, err := readAt(thread, "status")
-		pending, _ := strconv.ParseUint(Field(status, "SigPnd"), 16, 64)
-		killed = err != nil || Signals(pending).Has(unix.SIGKILL) || threadFlags(thread)&(pfExiting|pfSignaled) != 0
+		killed = err != nil || signalsIn(status, "SigPnd").Has(unix.SIGKILL) || threadFlags(thread)&(pfExiting|pfSignaled) != 0
 		return nil
 	})
 	return !killed
@@ -239,19 +238,21 @@ type Signals uint64
 // Has reports whether sig is in the set.
 func (s Signals) Has(sig unix.Signal) bool { return s>>(sig-1)&1 != 0 }
 
+// signalsIn returns a set of signals from a status file.
+func signalsIn(status []byte, key string) Signals {
+	set, _ := strconv.ParseUint(Field(status, key), 16, 64)
+	return Signals(set)
+}
+
 // Status reads the process's current state.
 func (p *Process) Status() (Status, error) {
 	content, err := readAt(p.dir, "status")
 	if err != nil {
 		return Status{}, p.explain(err)
 	}
-	signals := func(key string) Signals {
-		set, _ := strconv.ParseUint(Field(content, key), 16, 64)
-		return Signals(set)
-	}
 	return Status{
 		Parent: ownID(Field(content, "PPid")), Stopped: strings.HasPrefix(Field(content, "State"), "T"),
-		Pending: signals("ShdPnd"), Ignored: signals("SigIgn"), Caught: signals("SigCgt"),
+		Pending: signalsIn(content, "ShdPnd"), Ignored: signalsIn(content, "SigIgn"), Caught: signalsIn(content, "SigCgt"),
 		ShadowStack: strings.Contains(Field(content, "x86_Thread_features"), "shstk"),
 		process:     ownID(Field(content, "Tgid")),
 	}, nil

@@ -28,5 +28,22 @@ func (s *Session) StopsFor(sig unix.Signal) bool {
 	return !ok || status.Stopped || !(status.Caught | status.Ignored).Has(sig)
 }
 
+// AwaitStop lets a stop signal take effect in the command's process group, and
+// reports false if the command turns out to run after all.
+//
+// The shell must not resume the group before that. The kernel gives a child the
+// stop signal that came during its fork, but drops a SIGCONT that also comes during
+// it, so the child would stay stopped for good.
+func (s *Session) AwaitStop(sig unix.Signal) bool {
+	if s.child == nil {
+		return true
+	}
+	if group, err := unix.Getpgid(int(s.child.PID)); err != nil || !proc.AwaitGroupStop(group, sig) {
+		return true
+	}
+	status, ok := s.commandStatus()
+	return !ok || status.Stopped
+}
+
 // Command returns the command's process, or nil.
 func (s *Session) Command() *launch.Child { return s.child }
