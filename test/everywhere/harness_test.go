@@ -103,8 +103,11 @@ func statements(t *testing.T, dir *testprog.Dir, path, units, condition string) 
 	for _, r := range f.Place(sites, nil).Refused {
 		refused[r.At] = true
 	}
-	share := 100 - 100*float64(len(refused))/float64(len(all))
-	if t.Logf("%s: a jump fits %.1f%% of %d statements", path, share, len(all)); share < 80 {
+	share, least := 100-100*float64(len(refused))/float64(len(all)), 90.0
+	if units == "" && len(m.ELF().Lookup("runtime.main")) > 0 {
+		least = 80 // Parts of Go's runtime take no probe.
+	}
+	if t.Logf("%s: a jump fits %.1f%% of %d statements", path, share, len(all)); share < least {
 		t.Error("that is too few")
 	}
 	var probes strings.Builder

@@ -18,7 +18,7 @@ func TestExceptionsAndThreads(t *testing.T) {
 	testprog.Long(t)
 	for i, compiler := range []string{
 		"g++ -O2", "g++ -O0", "g++ -Os -static", "g++ -O3 -no-pie -fcf-protection -fnon-call-exceptions",
-		"clang++-19 -O2", "clang++-19 -Oz -fuse-ld=lld",
+		"clang++-19 -O2", "clang++-19 -O2 -stdlib=libc++", "clang++-19 -Oz -fuse-ld=lld",
 	} {
 		t.Run(compiler, func(t *testing.T) {
 			if i > 0 {
@@ -58,7 +58,7 @@ func TestSanitizers(t *testing.T) {
 	}
 }
 
-var goPackages = flag.String("packages", "context encoding/json fmt os os/exec os/signal reflect regexp "+
+var goPackages = flag.String("packages", "container/heap context encoding/json fmt math/big os os/exec os/signal reflect regexp "+
 	"runtime/debug sort strconv sync sync/atomic text/template time", "the tests of Go's library to run with -full")
 
 func TestGoLibrary(t *testing.T) {
@@ -69,8 +69,8 @@ func TestGoLibrary(t *testing.T) {
 			dir.Must("go", "test", "-c", "-o", "test", name)
 			folder := strings.TrimSpace(dir.Must("go", "list", "-f", "{{.Dir}}", name))
 			// The statements of all its packages would not fit the runtime's tables. TestGoRuntime has the runtime's.
-			probes := append(statements(t, dir, dir.Join("test"), name, never), dir.Join("test")+":"+name+".*%return()"+never, dir.Join("test")+":testing.(*common).runCleanup%return()", "*:testing.tRunner")
-			expectSame(t, dir, probes, "env", "-C", folder, dir.Join("test"), "-test.short")
+			probes := append(statements(t, dir, dir.Join("test"), name, never), dir.Join("test")+":"+name+".*%return()"+never, dir.Join("test")+":testing.(*common).runCleanup%return()", "*:testing.tRunner", "*:testing.(*T).Run")
+			expectSame(t, dir, probes, "env", "-C", folder, "PWD="+folder, dir.Join("test"), "-test.short")
 		})
 	}
 }

@@ -71,12 +71,14 @@ int main() {
 	try { std::async(std::launch::async, descend, 3, 0).get(); } catch (const std::exception &e) { puts(e.what()); }
 	setitimer(ITIMER_REAL, &off, nullptr);
 
+#ifndef _LIBCPP_VERSION // Its unwinder crashes when glibc ends a thread.
 	for (auto start : {cancelled, exiting}) {
 		pthread_t thread;
 		pthread_create(&thread, nullptr, start, nullptr);
 		if (start == cancelled) usleep(20000), pthread_cancel(thread);
 		pthread_join(thread, nullptr);
 	}
+#endif
 
 	signal(SIGSEGV, [](int) { siglongjmp(back, 1); });
 	int *volatile nowhere = nullptr; // The compiler must not know.

@@ -76,7 +76,7 @@ bool ask(struct message *m) { return await_answer(m, STATE_REQUEST); }
 
 u64 request(u32 kind, u64 a, u64 b, u64 c)
 {
-	u64 mask = block_signals(), answer = 0;
+	u64 mask = block_signals(), answer = NOT_SENT;
 	struct message *m = new_message(current_thread(), kind);
 	if (m) {
 		m->args[0] = a, m->args[1] = b, m->args[2] = c;

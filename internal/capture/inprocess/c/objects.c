@@ -36,8 +36,8 @@ void check_copies(u64 start, u64 size, u64 target)
 	enum { MAX_SEARCHES = 64 };
 	if (target ? !kept.copied || !object_at(target) : kept.trusted || kept.searches >= MAX_SEARCHES)
 		return;
-	bool found = request(REQUEST_COPIED, start, size, target) & ANSWER_OBJECT;
-	kept.searches += !found, kept.copied |= found;
+	u64 answer = request(REQUEST_COPIED, start, size, target);
+	kept.searches += !(answer & (ANSWER_OBJECT | NOT_SENT)), kept.copied |= !!(answer & ANSWER_OBJECT);
 }
 
 // Goes on until sonde is done with one mapping, and returns its last answer. The
@@ -89,8 +89,8 @@ void load_object(struct thread *t, u64 start, u64 size, u64 offset, u64 fd, u64 
 void data_mapped(u64 start, u64 size)
 {
 	for (struct object *o = kept.objects; o < kept.objects + load(kept.object_count); o++)
-		if (o->data && o->data - start < size && load(o->end) > 1)
-			o->data = 0, request(REQUEST_DATA, o->start, 0, 0);
+		if (o->data && o->data - start < size && load(o->end) > 1 && request(REQUEST_DATA, o->start, 0, 0) != NOT_SENT)
+			o->data = 0;
 }
 
 // It is called before the range is unmapped, when no other object can have its

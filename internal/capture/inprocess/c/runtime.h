@@ -232,8 +232,9 @@ void notify(u32 kind, u64 a, u64 b, u64 c);
 void post_notice(struct message *m);
 // Returns whether sonde has answered. The caller frees the message either way.
 bool ask(struct message *m);
-// Returns sonde's answer, or 0 if there is none. Unlike the others, it blocks signals itself.
+// Returns sonde's answer, 0 if it gave none, or NOT_SENT. Unlike the others, it blocks signals itself.
 u64 request(u32 kind, u64 a, u64 b, u64 c);
+#define NOT_SENT (1ul << 63)
 bool await_answer(struct message *m, u32 state);
 void free_message(struct message *m);
 
