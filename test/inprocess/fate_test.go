@@ -167,3 +167,29 @@ func TestScribblingHarmsOnlyTheTrace(t *testing.T) {
 		t.Error("sonde never noticed")
 	}
 }
+
+// A child that is killed while it waits for its probes has run nothing without them.
+func TestChildKilledAsItStarts(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testprog.Files{"kills.c": `
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+	for (int i = 0, pid; argc == 1 && i < 500; i++) {
+		if (i % 2) posix_spawn(&pid, argv[0], NULL, NULL, (char *[]){"kills", "child", NULL}, NULL);
+		else if (!(pid = fork())) execl(argv[0], "kills", "child", NULL);
+		usleep(i * 3), kill(pid, SIGKILL), waitpid(pid, NULL, 0);
+	}
+}`})
+	l.Build("kills", "gcc -g kills.c")
+	r := l.sonde("record main libc:getpid -- ./kills")
+	l.contains(r.Stderr, "kills exited 0")
+	for line := range strings.Lines(r.Stderr) {
+		// Between the exec and the runtime's first message, sonde cannot tell.
+		if strings.Contains(line, "note:") && !strings.Contains(line, "was killed at its start") {
+			t.Error(line)
+		}
+	}
+}

@@ -63,7 +63,7 @@ func (e *Engine) exec(r *request, life *stream.Life) {
 	}
 	if info, statErr := os.Stat(file); statErr != nil || info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
 		program, _ := os.Readlink(file)
-		e.Untraced(fmt.Sprintf("%s runs untraced: %v; as root, use --engine kernel", cmp.Or(program, "a program"), err))
+		e.missed(r, fmt.Sprintf("%s runs untraced: %v; as root, use --engine kernel", cmp.Or(program, "a program"), err))
 	}
 	r.answer(0)
 }
@@ -87,11 +87,11 @@ func (e *Engine) pollExecs() (moved bool) {
 			moved = true
 			state, err = e.enter(x)
 		}
-		if err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, proc.ErrGone) {
-			e.Untraced(fmt.Sprintf("%s runs untraced: %v; as root, use --engine kernel", cmp.Or(x.program, "a program"), err))
-		}
-		if state != inject.Done {
+		if state != inject.Done { // With an error, it has been killed before it could run.
 			return false
+		}
+		if err != nil {
+			e.Untraced(fmt.Sprintf("%s runs untraced: %v; as root, use --engine kernel", cmp.Or(x.program, "a program"), err))
 		}
 		if moved = true; x.failed {
 			x.request.answer(0)

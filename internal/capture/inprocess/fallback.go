@@ -148,10 +148,10 @@ func (e *Engine) handOverCalls(u *unit, patched []patch.Site) {
 }
 
 // armKernel arms the kernel's part of a file that a process has mapped.
-func (e *Engine) armKernel(l *loading) {
+func (e *Engine) armKernel(r *request, l *loading) {
 	if u := l.unit; l.object.First && !u.kernel.Empty() {
 		if err := e.options.Kernel.Arm(l.life.PID, &l.object.Object, u.kernel); err != nil {
-			e.Untraced(fmt.Sprintf("%d places in %s that no jump fits are not probed: %v", len(u.kernel.Hits)+len(u.kernel.Calls), l.object.Path, err))
+			e.missed(r, fmt.Sprintf("%d places in %s that no jump fits are not probed: %v", len(u.kernel.Hits)+len(u.kernel.Calls), l.object.Path, err))
 		}
 	}
 }

@@ -238,7 +238,7 @@ type halfWritten struct {
 func (e *Engine) fail(r *request, l *loading, err error) {
 	var half halfWritten
 	if u := l.unit; u == nil || len(u.probes) > 0 || u.functions > 0 || errors.As(err, &half) || u.err == nil {
-		e.Untraced(fmt.Sprintf("%s runs untraced: %v", l.object.Path, err))
+		e.missed(r, fmt.Sprintf("%s runs untraced: %v", l.object.Path, err))
 	}
 	l.unit = nil
 	r.extra = layout.AnswerUnwatched
@@ -266,7 +266,7 @@ func (e *Engine) finish(r *request, l *loading, area addr.Runtime) {
 	}
 	if u := l.unit; u != nil {
 		e.announce(u)
-		e.armKernel(l)
+		e.armKernel(r, l)
 		o.Faults, o.FaultCount = u.layout.FaultsAt, u.layout.Faults
 		if o.Verdicts, o.VerdictCount = u.verdicts, u.verdictCount; u.unwatched {
 			answer |= layout.AnswerUnwatched
@@ -295,7 +295,7 @@ func (e *Engine) raise(r *request, l *loading) {
 		}
 	}
 	if err != nil {
-		e.Untraced(fmt.Sprintf("the USDT probes of %s stay switched off: %v", l.object.Path, err))
+		e.missed(r, fmt.Sprintf("the USDT probes of %s stay switched off: %v", l.object.Path, err))
 	}
 }
 

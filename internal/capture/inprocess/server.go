@@ -125,7 +125,7 @@ func (e *Engine) handle(r *request) {
 	}
 	life := e.Find(r.Life)
 	if life == nil {
-		e.Untraced("sonde has missed a fork, so some libraries or programs ran untraced")
+		e.missed(r, "sonde has missed a fork, so some libraries or programs ran untraced")
 		r.answer(layout.AnswerUnwatched)
 		return
 	}
@@ -135,7 +135,7 @@ func (e *Engine) handle(r *request) {
 	case r.Kind == layout.RequestMapped:
 		o, err := e.describe(life, &r.Message)
 		if err != nil {
-			e.Untraced(fmt.Sprintf("a library of pid %d runs untraced, since the process has closed itself to tracers: %v", life.PID, err))
+			e.missed(r, fmt.Sprintf("a library of pid %d runs untraced, since the process has closed itself to tracers: %v", life.PID, err))
 			r.answer(layout.AnswerUnwatched)
 			return
 		}
@@ -158,6 +158,14 @@ func (e *Engine) handle(r *request) {
 		e.exec(r, life)
 	default:
 		r.answer(layout.AnswerUnwatched)
+	}
+}
+
+// missed says why the sender of a request goes on without some probes, unless it
+// has been killed while it waited.
+func (e *Engine) missed(r *request, why string) {
+	if !proc.ThreadEnded(int32(r.PID), int32(r.TID)) {
+		e.Untraced(why)
 	}
 }
 

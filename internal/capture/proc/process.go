@@ -198,6 +198,10 @@ func exiting(thread *os.File) bool { return threadFlags(thread)&pfExiting != 0 }
 // A thread that is gone counts as exiting.
 func threadFlags(thread *os.File) uint64 {
 	stat, _ := readAt(thread, "stat")
+	return flagsIn(stat)
+}
+
+func flagsIn(stat []byte) uint64 {
 	afterName := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if len(afterName) < 7 {
 		return pfExiting

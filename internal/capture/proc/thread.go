@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // ThreadFolder returns the folder in /proc of a thread of process pid. Unlike the
@@ -25,6 +27,13 @@ func ThreadFolder(pid, tid int32) (string, error) {
 		}
 	}
 	return dir.Name(), err
+}
+
+// ThreadEnded reports whether a thread is known to be gone, or to have begun to exit.
+func ThreadEnded(pid, tid int32) bool {
+	folder, _ := ThreadFolder(pid, tid) // Without it the read fails.
+	stat, err := os.ReadFile(folder + "/stat")
+	return err == nil && flagsIn(stat)&pfExiting != 0 || unix.Tgkill(int(pid), int(tid), 0) == unix.ESRCH
 }
 
 // ThreadMemory opens the memory of a thread of process pid, for reading and writing by address.
