@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/sonde-trace/sonde/internal/core/text"
+	"github.com/sonde-trace/sonde/internal/object/elffile"
 )
 
 // Exit statuses. Commands that run a program leave the low ones to it.
@@ -45,7 +47,7 @@ func Main(args []string) int {
 	case !ok:
 		return env.fail(unknownCommand(name), statusFailure, statusUsage)
 	case cmd.dialect != nil:
-		return env.fail(cmd.dialect(env, args), statusFailure, statusUsage)
+		return env.fail(guarded(func() error { return cmd.dialect(env, args) }), statusFailure, statusUsage)
 	}
 	flags := cmd.flags()
 	failure, usage := statusFailure, statusUsage
@@ -58,9 +60,15 @@ func Main(args []string) int {
 	}
 	err := parseFlags(env, name, flags, args)
 	if err == nil {
-		err = flags.run(env)
+		err = guarded(func() error { return flags.run(env) })
 	}
 	return env.fail(err, failure, usage)
+}
+
+// guarded runs a command, which fails if a file shrinks under a read that has no guard of its own.
+func guarded(run func() error) (err error) {
+	defer elffile.CatchFault(debug.SetPanicOnFault(true), &err)
+	return run()
 }
 
 // chooseCommand splits a command line into the command's name and its arguments.

@@ -1,8 +1,12 @@
 package symbolize_test
 
 import (
+	"fmt"
+	"io"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sonde-trace/sonde/internal/testprog"
 )
@@ -57,5 +61,33 @@ func TestForgedFilesUnderCaps(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The file is emptied at moments all through each command's run.
+func TestFileThatShrinksUnderACommand(t *testing.T) {
+	testprog.Long(t)
+	var source strings.Builder
+	for i := range 4000 {
+		fmt.Fprintf(&source, "int f%d(int n) { return n + %[1]d; }\n", i)
+	}
+	dir := testprog.NewDir(t, testprog.Files{"main.c": source.String() + "int main(void) {}"})
+	dir.Build("whole", "gcc -g main.c")
+	for _, command := range []string{"list prog", "probe -x prog -D f12*", "trace --dry-run f12*%return -- ./prog"} {
+		const moments = 30
+		dir.Must("cp", "whole", "prog")
+		start := time.Now()
+		dir.Run(testprog.Sonde(t), strings.Fields(command)...)
+		step := time.Since(start) / moments
+		for i := range time.Duration(moments) {
+			dir.Must("cp", "whole", "prog")
+			job := dir.Start(testprog.Sonde(t), strings.Fields(command)...)
+			time.Sleep(i * step)
+			testprog.Check(t, os.Truncate(dir.Join("prog"), 0))
+			_, _ = job.Stdout.WriteTo(io.Discard) // Only its end matters.
+			if r := job.Finish(); strings.Contains(r.Stderr, "goroutine ") || r.Status != 0 && r.Stderr == "" {
+				t.Fatalf("%s: status %d\n%.2000s", command, r.Status, r.Stderr)
+			}
+		}
 	}
 }
