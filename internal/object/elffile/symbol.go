@@ -67,6 +67,10 @@ func (f *File) HasSymtab() bool { return f.staticTable().count > 1 }
 // Lookup returns the defined symbols with exactly this name, one for each
 // address and version. It scans both tables, which is quicker than decoding them.
 func (f *File) Lookup(name string) []Symbol {
+	if !bytes.Contains(f.dynamicSymbolTable().names, []byte(name)) && !bytes.Contains(f.staticTable().names, []byte(name)) {
+		f.Evict(f.staticTable().names)
+		return nil
+	}
 	found := f.scan(func(t *symbolTable, r rawSymbol) bool { return t.mayBeNamed(r, name) })
 	return slices.DeleteFunc(found, func(s Symbol) bool { return s.Name != name })
 }
