@@ -11,20 +11,18 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/record"
 )
 
-// openSession opens a recording whose processes never wait for a sonde that job
-// control has stopped.
+// openSession opens a recording. With no command, job control has its default effect on sonde.
 func openSession(config record.Config) (*signalRelay, error) {
-	signals := make(chan os.Signal, 4)
-	config.Arming = func() { catch(signals, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU) }
 	session, err := record.Open(config)
 	if err != nil {
 		return nil, err
 	}
 	r := &signalRelay{session: session, command: session.Command()}
 	if r.command != nil {
+		signals := make(chan os.Signal, 4)
 		catch(signals, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGCONT)
+		go r.stopWithCommand(signals)
 	}
-	go r.stopWithCommand(signals)
 	return r, nil
 }
 
@@ -33,22 +31,28 @@ func openSession(config record.Config) (*signalRelay, error) {
 // the terminal or with no signal to its group.
 func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
 	const interval, handlerTime = 100 * time.Millisecond, 2 * time.Second
+	const together = time.Millisecond // Package signal does not keep the order of two that come at once.
 	terminal, _ := os.Open("/dev/tty")
-	var signaled time.Time
+	var signaled, continued time.Time
 	followed := false // sonde has stopped for the command's present stop
 	for {
 		var check <-chan time.Time
-		if r.command != nil && (terminal != nil || time.Since(signaled) < handlerTime) {
+		if terminal != nil || time.Since(signaled) < handlerTime {
 			check = time.After(interval)
 		}
-		stop := syscall.SIGTSTP
+		stop, asked := syscall.SIGTSTP, false
 		select {
 		case sig := <-signals:
 			// SIGTTOU may be for sonde's own output, which cannot go on otherwise.
 			stop, signaled, followed = sig.(syscall.Signal), time.Now(), false
-			if stop == syscall.SIGCONT || stop != syscall.SIGTTOU && !r.session.StopsFor(stop) {
+			if stop == syscall.SIGCONT {
+				continued = signaled
 				continue
 			}
+			if stop != syscall.SIGTTOU && !r.session.StopsFor(stop) {
+				continue
+			}
+			asked = signaled.Sub(continued) > together
 		case <-check:
 			inFront := func(pid int) bool {
 				group, err := unix.Getpgid(pid)
@@ -60,17 +64,31 @@ func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
 				continue
 			}
 		}
-		if !r.session.AwaitStop(stop) {
-			continue
-		}
-		signaled, followed = time.Time{}, true
-		if r.command != nil {
-			r.sentToGroup(syscall.SIGCONT) // Only the next one counts.
-		}
-		launch.Raise(stop)
+		r.session.AwaitStop(stop)
+		launch.StopIf(stop, func() bool {
+			stopped := r.session.CommandStopped()
+			if followed = (stopped || asked) && !r.groupResumed() && (stopped || !continuesSoon(signals)); followed {
+				signaled = time.Time{}
+			}
+			return followed
+		})
 		// These may be from before the stop or after it. The command's state will tell.
 		for ; len(signals) > 0; <-signals {
 			signaled, followed = time.Now(), false
+		}
+	}
+}
+
+// continuesSoon reports whether a SIGCONT is on its way through package signal.
+func continuesSoon(signals <-chan os.Signal) bool {
+	for limit := time.After(20 * time.Millisecond); ; {
+		select {
+		case sig := <-signals:
+			if sig == syscall.SIGCONT {
+				return true
+			}
+		case <-limit:
+			return false
 		}
 	}
 }

@@ -107,6 +107,16 @@ func (r *signalRelay) sentToGroup(sig syscall.Signal) bool {
 	return pending.Has(sig)
 }
 
+// groupResumed reports whether the group has been sent SIGCONT since its last stop
+// signal. Sonde is about to stop, so an earlier SIGCONT no longer counts as the group's.
+func (r *signalRelay) groupResumed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pending, _ := r.witness.Take()
+	r.toGroup = r.toGroup&^(1<<(syscall.SIGCONT-1)) | pending
+	return pending.Has(syscall.SIGCONT)
+}
+
 // pass gives the command a signal that sonde got, unless it got it too.
 func (r *signalRelay) pass(sig syscall.Signal, toGroup bool) {
 	group, err := unix.Getpgid(int(r.command.PID))

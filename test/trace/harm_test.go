@@ -118,6 +118,36 @@ func TestJobControl(t *testing.T) {
 	b.expect(sonde.Finish(), "work(1)")
 }
 
+func TestSIGCONTRightAfterCtrlZ(t *testing.T) {
+	b := newBench(t, `
+static volatile int continues;
+static void caught(int sig) { continues++; }
+int main(void) {
+	signal(SIGCONT, caught), printf("pid %d\n", getpid());
+	while (step("waiting")) work(1);
+	return continues;
+}`)
+	launched, pid := b.launch("work", "--", "./prog")
+	attached := b.Start(b.sonde, traceArgs([]string{"-p", strconv.Itoa(pid), "main"})...)
+	attached.AwaitNote("sonde: tracing")
+	const rounds = 12 // Each waits out the time in which sonde takes two signals for one.
+	for _, sonde := range []*testprog.Job{attached, launched} {
+		for i := range rounds {
+			testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGTSTP))
+			time.Sleep(time.Duration(i*i) * 20 * time.Microsecond)
+			testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGCONT))
+			if time.Sleep(250 * time.Millisecond); testprog.State(sonde.PID) == "T" {
+				t.Fatalf("round %d: sonde has stopped after its SIGCONT", i)
+			}
+		}
+	}
+	launched.Stdin.Close()
+	if r := launched.Finish(); r.Status != rounds {
+		t.Errorf("the command got %d SIGCONTs of %d", r.Status, rounds)
+	}
+	attached.Finish()
+}
+
 // The kernel gives a child the stop signal that came during its fork, but not the
 // SIGCONT. So the shell must not see the job as stopped while a fork is under way.
 func TestCtrlZDuringAFork(t *testing.T) {
@@ -160,6 +190,25 @@ int main(int argc, char **argv) {
 		}
 		sonde.Stdin.Close()
 		sonde.Finish()
+	}
+}
+
+// The parent cannot stop before its child has run, and sonde must not wait for that.
+func TestCtrlZDuringAVfork(t *testing.T) {
+	b := newBench(t, `
+int main(void) {
+	printf("pid %d\n", getpid()), fflush(stdout);
+	if (!vfork()) write(1, "waiting\n", 8), read(0, (char[1]){}, 1), _exit(0);
+	return work(1);
+}`)
+	sonde, _ := b.launch("work(n)", "--", "./prog")
+	sonde.Await("waiting")
+	testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGTSTP))
+	testprog.Eventually(t, "sonde's stop", func() bool { return testprog.State(sonde.PID) == "T" })
+	testprog.Check(t, syscall.Kill(-sonde.PID, syscall.SIGCONT))
+	sonde.Stdin.Close()
+	if r := sonde.Finish(); r.Status != 2 || calls(b.events()) != "work(1)" {
+		t.Errorf("status %d\n%s", r.Status, r.Stderr)
 	}
 }
 

@@ -68,14 +68,33 @@ func readVariable[T any](wanted []elffile.Symbol, known elffile.Symbol, into *T)
 // WasIgnored reports whether sonde was started with a signal ignored.
 func WasIgnored(sig unix.Signal) bool { return initial().handlers[sig] == sigIgnore }
 
-// Raise gives sonde a signal with its default action: sonde dies, or stops until
-// it is continued. Package signal has no way to give a signal that action back.
+// Raise gives sonde a signal with its default action: sonde dies.
+// Package signal has no way to give a signal that action back.
 func Raise(sig unix.Signal) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	caught := swapAction(sig, &sigaction{})
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig) // The thread exists.
 	swapAction(sig, &caught)
+}
+
+// StopIf is [Raise] for a stop signal, if wanted agrees. The signal is pending
+// while wanted runs, so that a SIGCONT from then on cancels it.
+func StopIf(sig unix.Signal, wanted func() bool) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var only, before unix.Sigset_t
+	only.Val[0] = 1 << (sig - 1)
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &only, &before) // None of these calls can fail.
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig)
+	action := sigaction{handler: sigIgnore} // That discards it.
+	if wanted() {
+		action = sigaction{}
+	}
+	caught := swapAction(sig, &action)
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &only, nil)
+	swapAction(sig, &caught)
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 }
 
 // StartDetached starts a helper of sonde's in a session of its own.

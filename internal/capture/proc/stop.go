@@ -9,27 +9,30 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AwaitGroupStop waits, for up to a second, until a stop signal has taken effect
-// in every thread of a process group that it was sent to, sonde's own apart. A
-// thread in a long system call is late. It reports whether it had to wait.
-func AwaitGroupStop(group int, sig unix.Signal) (waited bool) {
-	deadline := time.Now().Add(time.Second)
+// AwaitGroupStop waits until a stop signal has taken effect in every thread of a
+// process group that it was sent to, sonde's own apart. A thread in a long system
+// call is late, and one in a file system that hangs never comes.
+func AwaitGroupStop(group int, sig unix.Signal) {
+	deadline := time.Now().Add(15 * time.Second)
 	pids, _ := List() // Mounted reports that /proc cannot be read.
 	for _, pid := range pids {
 		if its, err := unix.Getpgid(int(pid)); err != nil || its != group || int(pid) == os.Getpid() {
 			continue
 		}
 		if p, err := Open(pid); err == nil {
-			for ; p.stopping(sig) && time.Now().Before(deadline); waited = true {
+			for p.stopping(sig) && time.Now().Before(deadline) {
 				time.Sleep(time.Millisecond)
 			}
 			p.Close()
 		}
 	}
-	return waited
 }
 
-// stopping reports whether a thread has yet to take the signal, or to stop as another has.
+// vforkWaits are the kernel's functions in which a parent waits for its vfork child.
+var vforkWaits = []string{"kernel_clone", "_do_fork", "wait_for_vfork_done"}
+
+// stopping reports whether a thread has yet to take the signal, or to stop as
+// another has. One that waits for its vfork child cannot, if that child has stopped.
 func (p *Process) stopping(sig unix.Signal) bool {
 	tasks, err := openAt(p.dir, "task", unix.O_DIRECTORY)
 	if err != nil {
@@ -37,12 +40,17 @@ func (p *Process) stopping(sig unix.Signal) bool {
 	}
 	defer tasks.Close()
 	names, _ := tasks.Readdirnames(-1) // A process that is gone has none.
-	var stopped, awake bool
-	return slices.ContainsFunc(names, func(name string) bool {
+	var begun, late bool
+	for _, name := range names {
 		status, _ := readAt(tasks, name+"/status")
-		state := Field(status, "State")
-		runs := state != "" && strings.Contains("RSD", state[:1])
-		stopped, awake = stopped || strings.HasPrefix(state, "T"), awake || runs
-		return stopped && awake || runs && (signalsIn(status, "ShdPnd")&^signalsIn(status, "SigBlk")).Has(sig)
-	})
+		switch state, _, _ := strings.Cut(Field(status, "State"), " "); state {
+		case "T":
+			begun = true
+		case "R", "S", "D":
+			function, _ := readAt(tasks, name+"/wchan")
+			late = late || !slices.Contains(vforkWaits, string(function))
+			begun = begun || (signalsIn(status, "ShdPnd") &^ signalsIn(status, "SigBlk")).Has(sig)
+		}
+	}
+	return begun && late
 }

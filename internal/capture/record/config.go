@@ -77,9 +77,6 @@ type Config struct {
 	// Duration, unless zero, is the time after which the probes are removed.
 	Duration time.Duration
 
-	// Arming, unless nil, is called when the probes are known to be good, before
-	// any process is held.
-	Arming func()
 	// Note takes messages for the user, from any goroutine. It must not block.
 	Note func(string)
 	// Warn, unless nil, is like Note, for what says nothing about the events.

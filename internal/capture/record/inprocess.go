@@ -85,9 +85,6 @@ func (s *Session) openInProcess(path string) error {
 	if err != nil {
 		return err
 	}
-	if c.Arming != nil {
-		c.Arming()
-	}
 	if err := e.Launch(s.child.PID); err != nil {
 		e.Close()
 		return err

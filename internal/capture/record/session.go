@@ -126,9 +126,6 @@ func (s *Session) open() error {
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
-	if c.Arming != nil {
-		c.Arming()
-	}
 	s.beginNow()
 	if c.All { // It costs every process, so it waits until the probes are known to be good.
 		if err := s.follower.AttachAll(); err != nil {

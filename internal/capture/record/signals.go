@@ -7,11 +7,10 @@ import (
 	"github.com/sonde-trace/sonde/internal/capture/proc"
 )
 
+// These methods are for a session with a command, except [Session.Command].
+
 // commandStatus reads the state of the command's process, if it is alive.
 func (s *Session) commandStatus() (proc.Status, bool) {
-	if s.child == nil {
-		return proc.Status{}, false
-	}
 	return proc.StatusOf(s.child.PID)
 }
 
@@ -21,28 +20,22 @@ func (s *Session) CommandStopped() bool {
 	return ok && status.Stopped
 }
 
-// StopsFor reports whether a job-control signal stops the command, if there is
-// one, outright. A command with a handler may stop itself later, or not.
+// StopsFor reports whether a job-control signal stops the command outright, or
+// it has ended. A command with a handler may stop itself later, or not.
 func (s *Session) StopsFor(sig unix.Signal) bool {
 	status, ok := s.commandStatus()
 	return !ok || status.Stopped || !(status.Caught | status.Ignored).Has(sig)
 }
 
-// AwaitStop lets a stop signal take effect in the command's process group, and
-// reports false if the command turns out to run after all.
+// AwaitStop lets a stop signal take effect in the command's process group.
 //
 // The shell must not resume the group before that. The kernel gives a child the
 // stop signal that came during its fork, but drops a SIGCONT that also comes during
 // it, so the child would stay stopped for good.
-func (s *Session) AwaitStop(sig unix.Signal) bool {
-	if s.child == nil {
-		return true
+func (s *Session) AwaitStop(sig unix.Signal) {
+	if group, err := unix.Getpgid(int(s.child.PID)); err == nil {
+		proc.AwaitGroupStop(group, sig)
 	}
-	if group, err := unix.Getpgid(int(s.child.PID)); err != nil || !proc.AwaitGroupStop(group, sig) {
-		return true
-	}
-	status, ok := s.commandStatus()
-	return !ok || status.Stopped
 }
 
 // Command returns the command's process, or nil.
