@@ -94,6 +94,9 @@ func (r *Reader) Poll(timeout time.Duration) (event.Time, error) {
 	if r.grown > 0 {
 		timeout = min(timeout, time.Millisecond)
 	}
+	if r.finished { // The caller goes on while the kernel's probes are removed.
+		time.Sleep(min(timeout, time.Millisecond))
+	}
 	if filled := atomic.LoadUint32(&control.Filled); r.grown < 16*layout.ChunkWords && timeout > 0 && !r.stopped.Load() {
 		Await(&control.Filled, filled, timeout)
 	}
