@@ -66,8 +66,7 @@ func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
 		}
 		r.session.AwaitStop(stop)
 		launch.StopIf(stop, func() bool {
-			stopped := r.session.CommandStopped()
-			if followed = (stopped || asked) && !r.groupResumed() && (stopped || !continuesSoon(signals)); followed {
+			if followed = r.shouldStop(asked, signals); followed {
 				signaled = time.Time{}
 			}
 			return followed
@@ -77,6 +76,14 @@ func (r *signalRelay) stopWithCommand(signals <-chan os.Signal) {
 			signaled, followed = time.Now(), false
 		}
 	}
+}
+
+// shouldStop reports whether the stop still stands. asked says that sonde itself got the signal.
+func (r *signalRelay) shouldStop(asked bool, signals <-chan os.Signal) bool {
+	if r.session.CommandStopped() {
+		return !r.groupResumed()
+	}
+	return asked && !r.groupResumed() && !continuesSoon(signals)
 }
 
 // continuesSoon reports whether a SIGCONT is on its way through package signal.

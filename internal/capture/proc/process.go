@@ -168,12 +168,10 @@ func (p *Process) withLiveThread(use func(thread *os.File) error) error {
 	if !exiting(p.dir) {
 		return p.explain(use(p.dir))
 	}
-	tasks, err := openAt(p.dir, "task", unix.O_DIRECTORY)
+	names, err := p.threadNames()
 	if err != nil {
 		return p.explain(err)
 	}
-	defer tasks.Close()
-	names, _ := tasks.Readdirnames(-1)
 	for _, name := range names {
 		// /proc/TID, unlike /proc/PID/task/TID, has map_files.
 		thread, err := os.Open("/proc/" + name)
@@ -187,6 +185,17 @@ func (p *Process) withLiveThread(use func(thread *os.File) error) error {
 		thread.Close()
 	}
 	return p.explain(unix.ESRCH)
+}
+
+// threadNames returns the names of the threads' folders, which need not be sonde's IDs.
+func (p *Process) threadNames() ([]string, error) {
+	tasks, err := openAt(p.dir, "task", unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer tasks.Close()
+	names, _ := tasks.Readdirnames(-1) // A process that is gone has none.
+	return names, nil
 }
 
 const pfExiting = 4

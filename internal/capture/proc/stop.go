@@ -28,29 +28,26 @@ func AwaitGroupStop(group int, sig unix.Signal) {
 	}
 }
 
-// vforkWaits are the kernel's functions in which a parent waits for its vfork child.
-var vforkWaits = []string{"kernel_clone", "_do_fork", "wait_for_vfork_done"}
-
 // stopping reports whether a thread has yet to take the signal, or to stop as
 // another has. One that waits for its vfork child cannot, if that child has stopped.
 func (p *Process) stopping(sig unix.Signal) bool {
-	tasks, err := openAt(p.dir, "task", unix.O_DIRECTORY)
-	if err != nil {
-		return false
-	}
-	defer tasks.Close()
-	names, _ := tasks.Readdirnames(-1) // A process that is gone has none.
+	names, _ := p.threadNames() // A process that is gone has none.
 	var begun, late bool
 	for _, name := range names {
-		status, _ := readAt(tasks, name+"/status")
+		status, _ := readAt(p.dir, "task/"+name+"/status")
 		switch state, _, _ := strings.Cut(Field(status, "State"), " "); state {
 		case "T":
 			begun = true
 		case "R", "S", "D":
-			function, _ := readAt(tasks, name+"/wchan")
-			late = late || !slices.Contains(vforkWaits, string(function))
+			late = late || !p.waitsForVfork(name)
 			begun = begun || (signalsIn(status, "ShdPnd") &^ signalsIn(status, "SigBlk")).Has(sig)
 		}
 	}
 	return begun && late
+}
+
+// waitsForVfork tells by the kernel's function in which a thread sleeps.
+func (p *Process) waitsForVfork(thread string) bool {
+	function, _ := readAt(p.dir, "task/"+thread+"/wchan")
+	return slices.Contains([]string{"kernel_clone", "_do_fork", "wait_for_vfork_done"}, string(function))
 }

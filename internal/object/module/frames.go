@@ -28,15 +28,15 @@ func (m *Module) Frames(dst []Frame, a addr.Linked) ([]Frame, error) {
 
 // FramesWith is like [Module.Frames], but saves the work for the parts that are not wanted.
 func (m *Module) FramesWith(dst []Frame, a addr.Linked, detail debuginfo.Detail) (out []Frame, err error) {
-	if fault := m.fault.Load(); fault != nil {
-		return dst, *fault
+	if err := m.Fault(); err != nil {
+		return dst, err
 	}
 	var fault error
 	defer func() {
 		if fault != nil {
 			out, err = dst, m.faulted(fault)
-		} else if inGuard := m.fault.Load(); inGuard != nil {
-			out, err = dst, *inGuard
+		} else if inGuard := m.Fault(); inGuard != nil {
+			out, err = dst, inGuard
 		}
 	}()
 	defer elffile.CatchFault(debug.SetPanicOnFault(true), &fault)
